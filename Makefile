@@ -1,0 +1,45 @@
+# Entry points.  The extension's PGXS rules are in extension/Makefile and the
+# client's in client/Makefile, so that "make demo" and "make test" can start on
+# a machine that has no pg_config yet.
+
+PG_CONFIG ?= pg_config
+export PG_CONFIG
+
+# Each directory of test/ with a "run" script is a suite, unless it is one of
+# the long jobs that have a target of their own.
+JOBS = demo serve soak bench fuzz sanitize
+SUITES ?= $(filter-out $(JOBS),$(patsubst test/%/run,%,$(wildcard test/*/run)))
+
+all install installcheck uninstall:
+	$(MAKE) -C extension $@
+
+client:
+	$(MAKE) -C client
+
+install-client uninstall-client:
+	$(MAKE) -C client $(@:-client=)
+
+clean:
+	$(MAKE) -C extension clean
+	$(MAKE) -C client clean
+	rm -rf build
+
+test:
+	@test/tools/setup $(SUITES)
+	@test/tools/sandbox --keep-failed test/tools/run-suites $(SUITES)
+
+$(JOBS):
+	@test/tools/setup $@
+	@test/tools/sandbox test/$@/run
+
+dist deb:
+	@extension/packaging/make-$@
+
+portable:
+	sql/assemble portable > sql/portable.sql
+
+lint:
+	@.ci/lint
+
+.PHONY: all install installcheck uninstall client install-client \
+	uninstall-client clean test $(JOBS) dist deb portable lint

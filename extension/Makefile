@@ -1,0 +1,28 @@
+# The version stands in the control file and nowhere else.
+EXTENSION = pg_idempotency
+EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
+
+MODULE_big = $(EXTENSION)
+PGFILEDESC = "pg_idempotency - one owner and one result for each request key"
+OBJS = $(patsubst %.c,%.o,$(sort $(wildcard *.c)))
+DATA_built = $(EXTENSION)--$(EXTVERSION).sql
+
+tests_in = $(basename $(notdir $(sort $(wildcard ../test/$(1)))))
+
+REGRESS = $(call tests_in,regress/sql/*.sql)
+REGRESS_OPTS = --inputdir=../test/regress --load-extension=$(EXTENSION) \
+	--encoding=UTF8 --no-locale
+ISOLATION = $(call tests_in,isolation/specs/*.spec)
+ISOLATION_OPTS = --inputdir=../test/isolation --load-extension=$(EXTENSION)
+TAP_TESTS = 1
+PROVE_TESTS = ../test/tap/*.pl
+PROVE_FLAGS = -I ../test/tap/lib
+
+PG_CONFIG ?= pg_config
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
+
+$(OBJS): $(wildcard *.h)
+
+$(DATA_built): ../sql/assemble $(wildcard ../sql/common/*.sql ../sql/extension/*.sql)
+	../sql/assemble extension > $@
