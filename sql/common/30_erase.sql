@@ -1,0 +1,51 @@
+CREATE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
+    RETURNS void IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF value IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
+    ELSIF octet_length(value) < min_bytes THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s must not be empty', argument);
+    ELSIF octet_length(value) > 255 THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too long', argument),
+            DETAIL = format('It has %s bytes, and the limit is 255.', octet_length(value));
+    END IF;
+END $$;
+
+-- Plain SQL, so that erasing by subject uses an index on it if there is one.
+CREATE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+    erased_rows bigint;
+BEGIN
+    PERFORM idempotency._check_text('scope', scope);
+    IF (key IS NULL) = (subject IS NULL) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'exactly one of key and subject must be given';
+    END IF;
+    PERFORM idempotency._check_text(CASE WHEN key IS NULL THEN 'subject' ELSE 'key' END,
+                                    coalesce(key, subject));
+
+    UPDATE idempotency.idempotency_keys k
+       SET erased = true, fingerprint = NULL, subject = NULL,
+           checkpoint = NULL, result = NULL, body = NULL
+     WHERE k.scope = erase.scope
+       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.subject IS NULL OR k.subject = erase.subject)
+       AND NOT k.erased
+       AND (k.expires_at > called_at OR (k.state = 'processing' AND NOT k.takeover));
+    GET DIAGNOSTICS erased_rows = ROW_COUNT;
+
+    -- An expired record is absent to every caller, but the person's data is
+    -- still in it until the purge comes by.
+    DELETE FROM idempotency.idempotency_keys k
+     WHERE k.scope = erase.scope
+       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.subject IS NULL OR k.subject = erase.subject)
+       AND k.expires_at <= called_at AND (k.state <> 'processing' OR k.takeover);
+
+    RETURN erased_rows;
+END $$;
