@@ -1,0 +1,51 @@
+CREATE FUNCTION idempotency._is_expired(k idempotency.idempotency_keys, at timestamptz) RETURNS boolean IMMUTABLE
+    RETURN (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover);
+
+-- Insert a record; false if the key has one.
+CREATE FUNCTION idempotency._insert(new idempotency.idempotency_keys) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+DECLARE
+    -- Citus routes by a plain parameter, and not by a field of one.
+    new_scope text := new.scope;
+BEGIN
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
+            created_at, purge_after, lease_until, expires_at)
+    VALUES (new_scope, new.key, new.operation, new.fingerprint, new.subject, new.state,
+            new.token, new.attempt, new.takeover, new.erased,
+            new.created_at, new.purge_after, new.lease_until, new.expires_at)
+    ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END $$;
+
+-- The same where an unannounced writer may be in the way; NULL if one is.
+CREATE FUNCTION idempotency._insert_or_give_up(new idempotency.idempotency_keys) RETURNS boolean
+    LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN idempotency._insert(new);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN NULL;
+END $$;
+
+-- Replace a record that this transaction has locked.  No attempt starts with a
+-- result.
+CREATE FUNCTION idempotency._replace(new idempotency.idempotency_keys) RETURNS void
+    LANGUAGE plpgsql AS $$
+DECLARE
+    new_scope text := new.scope;
+BEGIN
+    UPDATE idempotency.idempotency_keys k
+       SET operation = new.operation, fingerprint = new.fingerprint, subject = new.subject,
+           state = new.state, token = new.token, attempt = new.attempt,
+           takeover = new.takeover, erased = new.erased,
+           created_at = new.created_at, purge_after = new.purge_after,
+           lease_until = new.lease_until, expires_at = new.expires_at,
+           checkpoint = CASE WHEN new.checkpoint IS NOT NULL THEN k.checkpoint END,
+           status = NULL, result = NULL, body = NULL
+     WHERE k.scope = new_scope AND k.key = new.key;
+END $$;
+
+COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
+COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
+COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
+COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over a locked record';

@@ -1,0 +1,177 @@
+-- Answer a request without waiting, and acquire the key if that is the answer.
+--
+-- The first pass only reads, so that other outcomes leave no trace.  To acquire,
+-- it locks the record, or the key if there is none, and judges again.
+CREATE FUNCTION idempotency._try(call text, request idempotency.idempotency_keys, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    wanted_scope text := request.scope;
+    wanted_key text := request.key;
+    old idempotency.idempotency_keys;
+    new idempotency.idempotency_keys;
+    seen record;
+    at timestamptz;
+    outcome text;
+    announced boolean := false;
+    locked boolean := false;
+    inserted boolean;
+BEGIN
+    LOOP
+        IF NOT locked THEN
+            -- A visible row whose xmin is open was written by this transaction.
+            SELECT k AS version,
+                   k.state = 'processing' AND idempotency._fate(k.xmin) = 'open' AS ours,
+                   CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin THEN idempotency._fate(k.xmax) END AS change
+              INTO seen
+              FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key;
+            IF seen.change = 'unseen' THEN
+                CONTINUE WHEN NOT idempotency._keeps_snapshot();
+                RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
+            END IF;
+            old := seen.version;
+        END IF;
+        at := clock_timestamp();
+        outcome := idempotency._decide(call, old, request, at);
+
+        IF seen.change = 'open' AND outcome <> 'replay'
+           AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
+            RETURN idempotency._answer('in_progress', NULL, at);
+        ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND seen.ours
+              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at) THEN
+            outcome := 'in_progress';
+        ELSIF outcome IN ('available', 'in_doubt') AND seen.change = 'open' THEN
+            outcome := 'in_progress';
+        ELSIF outcome = 'available' AND old.state IS NULL
+              AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
+            outcome := 'in_progress';
+        END IF;
+        IF outcome <> 'acquired' THEN
+            RETURN idempotency._answer(outcome, old, at);
+        END IF;
+
+        IF locked THEN
+            new := idempotency._next_attempt(call, old, request, ttl, lease, at);
+            PERFORM idempotency._announce(wanted_scope, wanted_key), idempotency._replace(new);
+            RETURN idempotency._answer(outcome, new, at);
+        ELSIF old.state IS NOT NULL THEN
+            SELECT * INTO new
+              FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key
+               FOR UPDATE SKIP LOCKED;
+            IF FOUND THEN
+                old := new;
+                locked := true;
+            ELSIF EXISTS (SELECT FROM idempotency.idempotency_keys k
+                           WHERE k.scope = wanted_scope AND k.key = wanted_key) THEN
+                RETURN idempotency._answer('in_progress', old, at);
+            END IF;
+        ELSIF NOT announced THEN
+            announced := idempotency._announce(wanted_scope, wanted_key);
+            IF NOT announced THEN
+                RETURN idempotency._answer('in_progress', NULL, at);
+            END IF;
+        ELSE
+            new := idempotency._next_attempt(call, old, request, ttl, lease, at);
+            -- An old snapshot may hide a record that its owner is changing.
+            IF idempotency._keeps_snapshot() OR idempotency._batch_is_open(idempotency._batch_lock(wanted_scope)) THEN
+                inserted := idempotency._insert_or_give_up(new);
+            ELSE
+                inserted := idempotency._insert(new);
+            END IF;
+            IF inserted THEN
+                RETURN idempotency._answer(outcome, new, at);
+            ELSIF inserted IS NULL THEN
+                RETURN idempotency._answer('in_progress', NULL, at);
+            END IF;
+        END IF;
+    END LOOP;
+END $$;
+
+-- Check the arguments, then try until the answer is not in_progress or the
+-- wait is over.
+CREATE FUNCTION idempotency._request(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
+    takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    request idempotency.idempotency_keys;
+    answer idempotency.claim_result;
+    deadline timestamptz;
+    pause double precision := 0.002;
+BEGIN
+    PERFORM idempotency._check_request(scope, key, fingerprint, operation);
+    ttl := idempotency._duration('ttl', ttl);
+    lease := idempotency._duration('lease', lease);
+    deadline := clock_timestamp() + idempotency._duration('wait', wait);
+    request.takeover := idempotency._check_not_null('takeover', takeover IS NULL) AND takeover;
+    IF subject IS NOT NULL THEN
+        PERFORM idempotency._check_text('subject', subject);
+    END IF;
+    IF call <> 'verify' THEN
+        PERFORM idempotency._check_writable(call);
+    END IF;
+
+    request.scope := scope;
+    request.key := key;
+    request.fingerprint := fingerprint;
+    request.operation := CASE WHEN call <> 'recover' THEN operation END;
+    request.subject := subject;
+    request.token := token;
+
+    LOOP
+        answer := idempotency._try(call, request, ttl, lease);
+        EXIT WHEN answer.outcome <> 'in_progress' OR (clock_timestamp() < deadline) IS NOT TRUE;
+        EXIT WHEN (SELECT idempotency._fate(k.xmin) = 'open' FROM idempotency.idempotency_keys k
+                    WHERE k.scope = _request.scope AND k.key = _request.key);
+        PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
+        pause := least(2 * pause, 0.05);
+    END LOOP;
+    RETURN answer;
+END $$;
+
+COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without waiting';
+COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover() and first_time()';
+
+-- SETOF makes "(claim(...)).*" claim once, and not once for each column.
+CREATE FUNCTION idempotency.claim(
+    scope text, key text, fingerprint bytea, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
+    takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
+    RETURNS SETOF idempotency.claim_result ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
+                                     ttl, lease, wait, takeover, subject, token);
+END $$;
+
+CREATE FUNCTION idempotency.verify(
+    scope text, key text, fingerprint bytea, operation text DEFAULT '')
+    RETURNS SETOF idempotency.claim_result ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
+END $$;
+
+CREATE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
+    RETURNS SETOF idempotency.claim_result ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
+END $$;
+
+CREATE FUNCTION idempotency.first_time(
+    scope text, key text, fingerprint bytea DEFAULT NULL, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
+    RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    answer idempotency.claim_result :=
+        idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
+BEGIN
+    IF answer.outcome = 'mismatch' THEN
+        RAISE SQLSTATE 'ID004' USING MESSAGE = 'key was used for another request';
+    ELSIF answer.outcome NOT IN ('acquired', 'replay', 'erased') OR answer.state NOT IN ('completed', 'failed') THEN
+        RAISE SQLSTATE 'ID003' USING MESSAGE = 'key is not finished';
+    END IF;
+    RETURN answer.outcome = 'acquired';
+END $$;

@@ -1,0 +1,123 @@
+-- Wait for other writers, lock the record and return it if the token owns it.
+-- "ending" is the state that the call would leave, with its values, by which a
+-- repeated call is recognised.
+CREATE FUNCTION idempotency._lock_as_owner(
+    scope text, key text, token uuid,
+    ending text DEFAULT NULL, result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
+    RETURNS idempotency.idempotency_keys LANGUAGE plpgsql AS $$
+DECLARE
+    old idempotency.idempotency_keys;
+BEGIN
+    SELECT * INTO old FROM idempotency.idempotency_keys k
+     WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
+       FOR UPDATE;
+
+    IF NOT FOUND OR old.token <> token OR idempotency._is_expired(old, clock_timestamp()) THEN
+        RAISE SQLSTATE 'ID001' USING MESSAGE = 'token does not own this key';
+    ELSIF old.state = 'processing' THEN
+        RETURN old;
+    ELSIF old.state = ending AND old.status IS NOT DISTINCT FROM status
+          AND (old.erased OR (old.result, old.body) IS NOT DISTINCT FROM (result, body)) THEN
+        RAISE SQLSTATE 'ID005' USING MESSAGE = 'already recorded';
+    END IF;
+    RAISE SQLSTATE 'ID002' USING MESSAGE = 'token is spent';
+END $$;
+
+CREATE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
+    RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idempotency._check_key(scope, key), idempotency._check_not_null('token', token IS NULL),
+            idempotency._check_writable(call);
+END $$;
+
+CREATE FUNCTION idempotency._end_attempt(
+    call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
+    RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    old idempotency.idempotency_keys;
+    ended_at timestamptz;
+    expiry timestamptz;
+BEGIN
+    PERFORM idempotency._check_owner_call(call, scope, key, token),
+            idempotency._check_size('result', idempotency._json_size(result) + coalesce(octet_length(body), 0));
+    old := idempotency._lock_as_owner(scope, key, token, ending, result, status, body);
+    ended_at := clock_timestamp();
+    expiry := ended_at + idempotency._in_hours(old.expires_at - old.lease_until);
+    IF old.erased THEN
+        result := NULL;
+        body := NULL;
+    END IF;
+
+    UPDATE idempotency.idempotency_keys k
+       SET state = ending, lease_until = ended_at, expires_at = expiry,
+           result = _end_attempt.result, status = _end_attempt.status, body = _end_attempt.body,
+           checkpoint = CASE WHEN ending = 'released' THEN k.checkpoint END
+     WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key;
+END $$;
+
+COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that a token owns, or raise';
+COMMENT ON FUNCTION idempotency._check_owner_call IS 'internal: refuse a bad scope, key or token';
+COMMENT ON FUNCTION idempotency._end_attempt IS 'internal: the work of complete(), fail() and release()';
+
+CREATE FUNCTION idempotency.complete(
+    scope text, key text, token uuid,
+    result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+END $$;
+
+CREATE FUNCTION idempotency.fail(
+    scope text, key text, token uuid,
+    result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
+END $$;
+
+CREATE FUNCTION idempotency.release(scope text, key text, token uuid)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._end_attempt('release', 'released', scope, key, token, NULL, NULL, NULL);
+END $$;
+
+CREATE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wanted_scope ALIAS FOR scope;
+    wanted_key ALIAS FOR key;
+    progress ALIAS FOR checkpoint;
+BEGIN
+    PERFORM idempotency._check_owner_call('checkpoint', scope, key, token),
+            idempotency._check_not_null('checkpoint', progress IS NULL),
+            idempotency._check_size('checkpoint', idempotency._json_size(progress)),
+            idempotency._lock_as_owner(scope, key, token);
+
+    UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
+     WHERE k.scope = wanted_scope AND k.key = wanted_key;
+END $$;
+
+CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    old idempotency.idempotency_keys;
+    ttl interval;
+    deadline timestamptz;
+    expiry timestamptz;
+BEGIN
+    PERFORM idempotency._check_owner_call('extend', scope, key, token);
+    lease := idempotency._duration('lease', lease);
+    old := idempotency._lock_as_owner(scope, key, token);
+    ttl := idempotency._in_hours(old.expires_at - old.lease_until);
+    deadline := clock_timestamp() + (idempotency._apply_policy(old.operation, ttl, lease)).lease;
+    expiry := deadline + ttl;
+
+    UPDATE idempotency.idempotency_keys k SET lease_until = deadline, expires_at = expiry
+     WHERE k.scope = extend.scope AND k.key = extend.key;
+    RETURN deadline;
+END $$;

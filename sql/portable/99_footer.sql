@@ -1,0 +1,3 @@
+PERFORM set_config('search_path', callers_path, true);
+
+END $install$;
