@@ -1,0 +1,88 @@
+#!/usr/bin/env perl
+# Usage: report.pl [FAILED_SECTION...]
+#
+# Turns the figures recorded so far into performance.md and performance.svg.
+use v5.28;
+use warnings;
+use experimental 'signatures';
+use autodie;
+
+use IPC::Run qw(run);
+use JSON::PP qw(decode_json);
+
+use Bench::Chart   qw(chart);
+use Bench::Format  qw(summary);
+use Bench::Targets qw(targets verdict);
+
+sub output_of (@command)
+{
+	run \@command, \undef, \my $output or die "$command[0] failed\n";
+	return $output =~ s/\n\z//r;
+}
+
+sub write_file ($name, $content)
+{
+	open my $file, '>', "$ENV{BENCH_OUT}/$name";
+	print {$file} $content;
+	close $file;
+	return;
+}
+
+sub read_entries ()
+{
+	open my $file, '<', "$ENV{BENCH_OUT}/performance.jsonl";
+	my @entries = map { decode_json($_) } <$file>;
+	close $file;
+	return @entries;
+}
+
+sub machine ()
+{
+	my ($processor) = output_of('lscpu') =~ /^Model name:\s*(.*)/m;
+	return sprintf 'Measured on %d cores (%s) with %.0f GB of memory, %s and Redis %s.',
+	  output_of('nproc'), $processor,
+	  output_of(qw(getconf _PHYS_PAGES)) * output_of(qw(getconf PAGESIZE)) / 2**30,
+	  output_of(qw(postgres --version)) =~ s/.*?([0-9]\S*).*/PostgreSQL $1/r,
+	  output_of(qw(redis-server --version)) =~ /v=(\S+)/;
+}
+
+sub table_row ($cells)
+{
+	return '| ' . join(' | ', map { ref ? summary($_) : $_ } @{$cells}) . ' |';
+}
+
+sub table ($head, @rows)
+{
+	return join "\n", table_row($head), '|---' x @{$head} . '|',
+	  map { table_row($_) } @rows;
+}
+
+sub target_row ($target)
+{
+	my $series = $target->{series};
+	my $bound  = $target->{less_is_better} ? 'at most ' : q{};
+	my $verdict = $series ? verdict($target, $series) : 'not measured';
+	return [
+		$target->{measure},      $series // q{},
+		"$bound$target->{must}", "$bound$target->{goal}",
+		$verdict =~ s/missed/**missed**/r
+	];
+}
+
+my @entries = read_entries();
+my %series  = map { $_->{target} => $_->{series} } grep { $_->{target} } @entries;
+my @targets = map { +{ %{$_}, series => $series{ $_->{name} } } } targets();
+
+my @blocks = ('## Results');
+push @blocks, '**A tiny run, to test the benchmark: its figures mean nothing.**'
+  if $ENV{BENCH_SCALE} eq 'tiny';
+push @blocks, "**These sections failed: @ARGV.**" if @ARGV;
+push @blocks,
+  machine() . "\nEach figure is the median of its rounds, with the lowest and highest in brackets.",
+  table([ 'measure', 'ratio', 'must reach', 'goal', 'verdict' ],
+	map { target_row($_) } @targets),
+  '![Each ratio beside its must-reach and its goal](performance.svg)',
+  map { ("### $_->{table}", table(@{ $_->{rows} })) } grep { $_->{table} } @entries;
+
+write_file('performance.md',  join("\n\n", @blocks) . "\n");
+write_file('performance.svg', chart(grep { $_->{series} } @targets));

@@ -1,0 +1,63 @@
+#!/usr/bin/env perl
+# What a key costs in WAL and on disk, and how often finishing it is HOT.
+use v5.28;
+use warnings;
+use experimental 'signatures';
+
+use Bench::Cluster qw(load_workload restart_with sql await);
+use Bench::Driver  qw(pay);
+use Bench::Section qw(scaled rounds combine ratio record_target record_table);
+
+my $KEYS = scaled(20_000, 200);
+my %TABLE =
+  (extension => 'idempotency.idempotency_keys', pipelined => 'baseline.keys');
+
+sub table_figures ($table)
+{
+	my $statistics = "FROM pg_stat_user_tables WHERE relid = '$table'::regclass";
+	await("SELECT n_tup_upd = $KEYS $statistics");
+	return (
+		hot     => sql("SELECT 100.0 * n_tup_hot_upd / n_tup_upd $statistics"),
+		heap    => sql("SELECT pg_table_size('$table')") / $KEYS,
+		indexes => sql("SELECT pg_indexes_size('$table')") / $KEYS,
+		total   => sql("SELECT pg_total_relation_size('$table')") / $KEYS);
+}
+
+sub turn ($flow, $connections)
+{
+	sql('SELECT pg_stat_reset()');
+	await('SELECT sum(n_tup_upd) = 0 FROM pg_stat_user_tables');
+	my $start = sql('SELECT pg_current_wal_insert_lsn()');
+	pay($flow, connections => $connections, count => $KEYS);
+	return (
+		wal => sql("SELECT pg_current_wal_insert_lsn() - '$start'") / $KEYS,
+		$TABLE{$flow} ? table_figures($TABLE{$flow}) : ());
+}
+
+restart_with(autovacuum => 'off');
+load_workload();
+
+my @rows;
+for my $connections (1, 4)
+{
+	my $series = rounds(
+		"bytes, $connections connections",
+		scaled(3, 1),
+		[qw(unprotected extension pipelined)],
+		sub ($flow, $) { turn($flow, $connections) });
+	my ($extension, $baseline) = @{$series}{qw(extension pipelined)};
+
+	# The payment's own WAL is no part of a key's cost.
+	$_->{wal} = combine($_->{wal}, $series->{unprotected}{wal}, sub ($x, $y) { $x - $y })
+	  for $extension, $baseline;
+
+	my @figures = qw(wal heap indexes hot);
+	push @rows, [ $connections, 'extension', @{$extension}{@figures} ],
+	  [ $connections, 'baseline', @{$baseline}{@figures} ];
+	next if $connections != 4;
+	record_target(wal   => ratio($extension->{wal},   $baseline->{wal}));
+	record_target(table => ratio($extension->{total}, $baseline->{total}));
+}
+record_table('Bytes per key',
+	[ 'connections', 'contender', 'WAL', 'table', 'indexes', 'HOT finishes, %' ],
+	@rows);
