@@ -573,11 +573,14 @@ END $$;
 
 -- Check the arguments, then try until the answer is not in_progress or the
 -- wait is over.
+--
+-- Here and in the owner's calls, a plan that was cached while the table was
+-- empty must still use the index.
 CREATE FUNCTION idempotency._request(
     call text, scope text, key text, fingerprint bytea, operation text,
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
-    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+    RETURNS idempotency.claim_result LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     request idempotency.idempotency_keys;
     answer idempotency.claim_result;
@@ -695,7 +698,7 @@ END $$;
 
 CREATE FUNCTION idempotency._end_attempt(
     call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
-    RETURNS void LANGUAGE plpgsql AS $$
+    RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     old idempotency.idempotency_keys;
     ended_at timestamptz;
@@ -749,7 +752,7 @@ END $$;
 
 CREATE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
     RETURNS void
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     wanted_scope ALIAS FOR scope;
     wanted_key ALIAS FOR key;
@@ -766,7 +769,7 @@ END $$;
 
 CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
     RETURNS timestamptz
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     old idempotency.idempotency_keys;
     ttl interval;

@@ -88,11 +88,14 @@ END $$;
 
 -- Check the arguments, then try until the answer is not in_progress or the
 -- wait is over.
+--
+-- Here and in the owner's calls, a plan that was cached while the table was
+-- empty must still use the index.
 CREATE FUNCTION idempotency._request(
     call text, scope text, key text, fingerprint bytea, operation text,
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
-    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+    RETURNS idempotency.claim_result LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     request idempotency.idempotency_keys;
     answer idempotency.claim_result;

@@ -32,7 +32,7 @@ END $$;
 
 CREATE FUNCTION idempotency._end_attempt(
     call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
-    RETURNS void LANGUAGE plpgsql AS $$
+    RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     old idempotency.idempotency_keys;
     ended_at timestamptz;
@@ -86,7 +86,7 @@ END $$;
 
 CREATE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
     RETURNS void
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     wanted_scope ALIAS FOR scope;
     wanted_key ALIAS FOR key;
@@ -103,7 +103,7 @@ END $$;
 
 CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
     RETURNS timestamptz
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     old idempotency.idempotency_keys;
     ttl interval;
