@@ -1,0 +1,15 @@
+/*
+ * answer.h
+ *	  Turning a decision into a claim_result.
+ */
+#ifndef IDEM_ANSWER_H
+#define IDEM_ANSWER_H
+
+#include "fmgr.h"
+
+#include "machine.h"
+
+extern Datum answer_form(FunctionCallInfo fcinfo, const Decision *decision,
+						 TimestampTz now);
+
+#endif /* IDEM_ANSWER_H */

@@ -1,0 +1,332 @@
+/*
+ * claim.c
+ *	  The calls that ask for a key: claim, first_time, recover and verify.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/latch.h"
+#include "utils/builtins.h"
+#include "utils/json.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#include "answer.h"
+#include "args.h"
+#include "compat.h"
+#include "policy.h"
+#include "settings.h"
+#include "sqlstates.h"
+#include "stats.h"
+#include "store.h"
+#include "token.h"
+
+PG_FUNCTION_INFO_V1(idempotency_claim);
+PG_FUNCTION_INFO_V1(idempotency_first_time);
+PG_FUNCTION_INFO_V1(idempotency_recover);
+PG_FUNCTION_INFO_V1(idempotency_verify);
+
+/* While waiting, the pause between looks doubles from 1 ms up to this */
+#define MAX_POLL_MS 50
+
+typedef enum ClaimKind
+{
+	CLAIM_ORDINARY,
+	CLAIM_AND_COMPLETE,
+	CLAIM_IN_DOUBT
+} ClaimKind;
+
+/* One call, from its arguments to its decision */
+typedef struct Claim
+{
+	ClaimKind kind;
+	Request request;
+	int64 wait;
+	KeyStore store;
+	TimestampTz now;
+	Sighting seen;
+	Decision decision;
+	KeyRecord written;
+} Claim;
+
+/* Read the four arguments that claim, first_time and verify begin with */
+static Request
+read_request(FunctionCallInfo fcinfo)
+{
+	Request request = {0};
+
+	request.scope = arg_name(fcinfo, 0, "scope");
+	request.key = arg_name(fcinfo, 1, "key");
+	request.fingerprint = arg_fingerprint(fcinfo, 2);
+	request.operation = arg_label(fcinfo, 3, "operation");
+	return request;
+}
+
+/* Make the record that a decision to acquire calls for */
+static void
+prepare_record(Claim *claim)
+{
+	static const Response no_response = {.status.isnull = true};
+	const KeyRecord *previous = claim->decision.record;
+	Request request = claim->request;
+	pg_uuid_t token;
+
+	if (request.ttl == 0 || request.lease == 0)
+	{
+		Policy policy =
+			policy_for(previous ? previous->operation : request.operation);
+
+		request.ttl = request.ttl ? request.ttl : policy.ttl;
+		request.lease = request.lease ? request.lease : policy.lease;
+	}
+	if (request.token == NULL)
+	{
+		token = token_generate();
+		request.token = &token;
+	}
+
+	apply_acquire(&claim->written, &claim->decision, &request, claim->now);
+	if (claim->kind == CLAIM_AND_COMPLETE)
+		apply_end(&claim->written, STATE_COMPLETED, &no_response, claim->now);
+}
+
+/* Carry out a decision to acquire, without waiting for anyone */
+static WriteResult
+acquire(Claim *claim)
+{
+	const Decision *decision = &claim->decision;
+
+	/* A delayed copy of the last attempt's claim must not start a new one. */
+	if (decision->acquisition == ACQUIRE_RELEASED &&
+		record_has_token(decision->record, claim->request.token))
+		refuse(ERRCODE_SPENT_TOKEN, errmsg("token is already spent"),
+			   errdetail("It was used to release this key."),
+			   errhint("Use a fresh token for each attempt."));
+
+	if (decision->record != NULL)
+		store_require_visible(&claim->store, &claim->seen);
+
+	prepare_record(claim);
+	if (decision->acquisition != ACQUIRE_NEW)
+		return store_replace(&claim->store, &claim->written, LockWaitSkip);
+
+	store_insert(&claim->store, &claim->written);
+	return WRITE_DONE;
+}
+
+/* Look the key up and decide; the clock is read last, so no row is newer */
+static void
+decide(Claim *claim)
+{
+	const Request *request = &claim->request;
+
+	if (claim->kind == CLAIM_IN_DOUBT)
+	{
+		claim->seen = store_find(&claim->store, request->scope, request->key);
+		claim->now = GetCurrentTimestamp();
+		claim->decision = decide_recover(&claim->seen, claim->now);
+	}
+	else
+	{
+		claim->seen =
+			store_find_or_reserve(&claim->store, request->scope, request->key);
+		claim->now = GetCurrentTimestamp();
+		claim->decision = decide_claim(&claim->seen, request, claim->now);
+	}
+}
+
+/* Decide and act, over again if the row changes in between */
+static void
+try_claim(Claim *claim)
+{
+	for (;;)
+	{
+		decide(claim);
+		if (claim->decision.outcome != OUTCOME_ACQUIRED)
+			return;
+
+		switch (acquire(claim))
+		{
+			case WRITE_DONE:
+				claim->decision.record = &claim->written;
+				return;
+			case WRITE_BUSY:
+				claim->decision.outcome = OUTCOME_IN_PROGRESS;
+				return;
+			case WRITE_STALE:
+				break;
+		}
+	}
+}
+
+/* Log a mismatch, with every name quoted so that none can forge a line */
+static void
+log_conflict(const Request *request)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	appendStringInfoString(&names, "scope ");
+	escape_json(&names, text_to_cstring(request->scope));
+	appendStringInfoString(&names, ", key ");
+	escape_json(&names, text_to_cstring(request->key));
+	appendStringInfoString(&names, ", operation ");
+	escape_json(&names, text_to_cstring(request->operation));
+
+	ereport(
+		LOG_SERVER_ONLY,
+		errmsg("idempotency key reused for another request: %s", names.data),
+		errhidestmt(true), errhidecontext(true));
+}
+
+/*
+ * Claim a key, waiting for as long as the caller allows, and count the
+ * outcome.  The store is left open, because the decision points into it.
+ *
+ * We poll, and do not wait for the owner's transaction: the owner may have
+ * committed its claim already, and will finish in another.
+ */
+static void
+run_claim(Claim *claim)
+{
+	TimestampTz deadline = 0;
+
+	for (long pause = 1;; pause = Min(pause * 2, MAX_POLL_MS))
+	{
+		store_open(&claim->store, RowExclusiveLock);
+		try_claim(claim);
+
+		if (deadline == 0)
+			deadline = claim->now + claim->wait;
+		if (claim->decision.outcome != OUTCOME_IN_PROGRESS ||
+			claim->seen.ours || claim->now >= deadline)
+			break;
+
+		store_close(&claim->store);
+		if (deadline - claim->now < pause * 1000)
+			pause = TimestampDifferenceMilliseconds(claim->now, deadline);
+		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+				  pause, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+
+	if (claim->kind != CLAIM_IN_DOUBT)
+		stats_count_claim(claim->request.operation, &claim->decision,
+						  claim->now);
+	else if (claim->decision.outcome == OUTCOME_ACQUIRED)
+		stats_count_claim(claim->written.operation, &claim->decision,
+						  claim->now);
+
+	if (claim->decision.outcome == OUTCOME_MISMATCH && idem_log_conflicts)
+		log_conflict(&claim->request);
+}
+
+/* Run a claim, and return its claim_result */
+static Datum
+answer_claim(FunctionCallInfo fcinfo, Claim *claim)
+{
+	Datum result;
+
+	run_claim(claim);
+	result = answer_form(fcinfo, &claim->decision, claim->now);
+	store_close(&claim->store);
+	return result;
+}
+
+/*
+ * claim(scope, key, fingerprint, operation, ttl, lease, wait, takeover,
+ *		 subject, token)
+ */
+Datum
+idempotency_claim(PG_FUNCTION_ARGS)
+{
+	Claim claim;
+	Request *request = &claim.request;
+
+	claim.kind = CLAIM_ORDINARY;
+	*request = read_request(fcinfo);
+	request->ttl = arg_duration(fcinfo, 4, "ttl");
+	request->lease = arg_duration(fcinfo, 5, "lease");
+	claim.wait = arg_wait(fcinfo, 6);
+	request->takeover = DatumGetBool(arg_required(fcinfo, 7, "takeover"));
+	request->subject = PG_ARGISNULL(8) ? NULL : arg_name(fcinfo, 8, "subject");
+	request->token = PG_ARGISNULL(9) ? NULL : PG_GETARG_UUID_P(9);
+	require_writable("claim");
+
+	return answer_claim(fcinfo, &claim);
+}
+
+/* recover(scope, key, lease) */
+Datum
+idempotency_recover(PG_FUNCTION_ARGS)
+{
+	Claim claim = {.kind = CLAIM_IN_DOUBT};
+
+	claim.request.scope = arg_name(fcinfo, 0, "scope");
+	claim.request.key = arg_name(fcinfo, 1, "key");
+	claim.request.lease = arg_duration(fcinfo, 2, "lease");
+	require_writable("recover");
+
+	return answer_claim(fcinfo, &claim);
+}
+
+/* Raise the error for a key that first_time() can neither take nor skip */
+static void
+refuse_unhandled(Outcome outcome)
+{
+	if (outcome == OUTCOME_MISMATCH)
+		refuse(ERRCODE_KEY_MISMATCH,
+			   errmsg("key was used for another request"),
+			   errdetail("Its fingerprint or operation differs."));
+
+	refuse(ERRCODE_KEY_UNFINISHED, errmsg("key is not finished"),
+		   outcome == OUTCOME_IN_PROGRESS ? errdetail("It is in progress.")
+		   : outcome == OUTCOME_IN_DOUBT
+			   ? errdetail("It is in doubt.")
+			   : errdetail("It was erased before it finished."),
+		   errhint("Do not acknowledge the message."));
+}
+
+/* first_time(scope, key, fingerprint, operation, ttl, wait) */
+Datum
+idempotency_first_time(PG_FUNCTION_ARGS)
+{
+	Claim claim;
+	const Decision *decision = &claim.decision;
+
+	claim.kind = CLAIM_AND_COMPLETE;
+	claim.request = read_request(fcinfo);
+	claim.request.ttl = arg_duration(fcinfo, 4, "ttl");
+	claim.wait = arg_wait(fcinfo, 5);
+	require_writable("first_time");
+
+	run_claim(&claim);
+	if (decision->outcome == OUTCOME_MISMATCH || decision->record == NULL ||
+		!record_is_finished(decision->record))
+		refuse_unhandled(decision->outcome);
+	store_close(&claim.store);
+
+	PG_RETURN_BOOL(decision->outcome == OUTCOME_ACQUIRED);
+}
+
+/* verify(scope, key, fingerprint, operation) */
+Datum
+idempotency_verify(PG_FUNCTION_ARGS)
+{
+	Request request = read_request(fcinfo);
+	KeyStore store;
+	Sighting seen;
+	TimestampTz now;
+	Decision decision;
+	Datum result;
+
+	store_open(&store, AccessShareLock);
+	seen = store_find(&store, request.scope, request.key);
+	now = GetCurrentTimestamp();
+	decision = decide_verify(&seen, &request, now);
+	result = answer_form(fcinfo, &decision, now);
+	store_close(&store);
+
+	return result;
+}

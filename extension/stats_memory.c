@@ -1,0 +1,211 @@
+/*
+ * stats_memory.c
+ *	  The shared hash tables that hold the counters.
+ *
+ * One has an entry for each operation of each database, up to a limit for the
+ * whole server.  The other has an entry for each database, with the state of
+ * its purge and the counters of whatever has no entry in the first.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "storage/ipc.h"
+#include "storage/shmem.h"
+
+#include "compat.h"
+#include "settings.h"
+#include "stats.h"
+#include "stats_memory.h"
+
+#define MAX_DATABASES 4096
+#define TRANCHE_NAME "pg_idempotency"
+
+LWLock *stats_lock = NULL;
+HTAB *stats_operations = NULL;
+HTAB *stats_databases = NULL;
+
+static shmem_startup_hook_type previous_startup_hook = NULL;
+#if HAVE_SHMEM_REQUEST_HOOK
+static shmem_request_hook_type previous_request_hook = NULL;
+#endif
+
+/* How many bytes of an OperationKey count */
+static inline Size
+key_size(const OperationKey *key)
+{
+	return offsetof(OperationKey, name) + key->length;
+}
+
+/* Hash function for OperationKeys */
+static uint32
+hash_operation(const void *key, Size size)
+{
+	return hash_bytes(key, key_size(key));
+}
+
+/* Comparison function for OperationKeys; their lengths are compared first */
+static int
+compare_operations(const void *a, const void *b, Size size)
+{
+	return memcmp(a, b, Min(key_size(a), key_size(b)));
+}
+
+/* Reserve the memory and the lock */
+static void
+request_memory(void)
+{
+#if HAVE_SHMEM_REQUEST_HOOK
+	if (previous_request_hook)
+		previous_request_hook();
+#endif
+	RequestAddinShmemSpace(add_size(
+		hash_estimate_size(idem_stats_max_operations, sizeof(OperationEntry)),
+		hash_estimate_size(MAX_DATABASES, sizeof(DatabaseEntry))));
+	RequestNamedLWLockTranche(TRANCHE_NAME, 1);
+}
+
+/* Create the tables, or attach to them */
+static void
+attach_memory(void)
+{
+	HASHCTL operations = {.keysize = sizeof(OperationKey),
+						  .entrysize = sizeof(OperationEntry),
+						  .hash = hash_operation,
+						  .match = compare_operations};
+	HASHCTL databases = {.keysize = sizeof(Oid),
+						 .entrysize = sizeof(DatabaseEntry)};
+
+	if (previous_startup_hook)
+		previous_startup_hook();
+
+	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
+	stats_lock = &GetNamedLWLockTranche(TRANCHE_NAME)->lock;
+	stats_operations =
+		ShmemInitHash("pg_idempotency operations", idem_stats_max_operations,
+					  idem_stats_max_operations, &operations,
+					  HASH_ELEM | HASH_FUNCTION | HASH_COMPARE);
+	stats_databases =
+		ShmemInitHash("pg_idempotency databases", MAX_DATABASES, MAX_DATABASES,
+					  &databases, HASH_ELEM | HASH_BLOBS);
+	LWLockRelease(AddinShmemInitLock);
+}
+
+/* Called from _PG_init() in the postmaster */
+void
+stats_request_memory(void)
+{
+#if HAVE_SHMEM_REQUEST_HOOK
+	previous_request_hook = shmem_request_hook;
+	shmem_request_hook = request_memory;
+#else
+	request_memory();
+#endif
+	previous_startup_hook = shmem_startup_hook;
+	shmem_startup_hook = attach_memory;
+}
+
+/* This database's entry, or NULL; creating it needs the exclusive lock */
+DatabaseEntry *
+stats_database(bool create)
+{
+	DatabaseEntry *entry =
+		hash_search(stats_databases, &MyDatabaseId, HASH_FIND, NULL);
+
+	if (entry != NULL || !create ||
+		hash_get_num_entries(stats_databases) >= MAX_DATABASES)
+		return entry;
+
+	entry = hash_search(stats_databases, &MyDatabaseId, HASH_ENTER, NULL);
+	*entry = (DatabaseEntry){.database = MyDatabaseId};
+	SpinLockInit(&entry->overflow.mutex);
+	return entry;
+}
+
+/* An operation's counters, or the overflow's if key is NULL or finds no room
+ */
+static SharedCounters *
+find_counters(const OperationKey *key, bool create)
+{
+	DatabaseEntry *database;
+
+	if (key != NULL)
+	{
+		OperationEntry *entry =
+			hash_search(stats_operations, key, HASH_FIND, NULL);
+
+		if (entry != NULL)
+			return &entry->shared;
+
+		if (hash_get_num_entries(stats_operations) < idem_stats_max_operations)
+		{
+			if (!create)
+				return NULL;
+			entry = hash_search(stats_operations, key, HASH_ENTER, NULL);
+			entry->shared.counters = (Counters){0};
+			SpinLockInit(&entry->shared.mutex);
+			return &entry->shared;
+		}
+	}
+
+	database = stats_database(create);
+	return database ? &database->overflow : NULL;
+}
+
+/*
+ * Find or make the counters for an operation, NULL if it is unknown, and
+ * return with stats_lock held.  If there are none, returns NULL and no lock.
+ */
+SharedCounters *
+stats_lock_counters(const text *operation)
+{
+	OperationKey storage;
+	OperationKey *key = NULL;
+	SharedCounters *shared;
+
+	if (stats_lock == NULL)
+		return NULL;
+
+	if (operation != NULL)
+	{
+		key = &storage;
+		key->database = MyDatabaseId;
+		key->length = Min(VARSIZE_ANY_EXHDR(operation), MAX_NAME_BYTES);
+		memcpy(key->name, VARDATA_ANY(operation), key->length);
+	}
+
+	LWLockAcquire(stats_lock, LW_SHARED);
+	shared = find_counters(key, false);
+	if (shared != NULL)
+		return shared;
+	LWLockRelease(stats_lock);
+
+	LWLockAcquire(stats_lock, LW_EXCLUSIVE);
+	shared = find_counters(key, true);
+	if (shared == NULL)
+		LWLockRelease(stats_lock);
+	return shared;
+}
+
+/* Remove the entries, keyed by a database first, of databases not listed */
+static void
+remove_unlisted(HTAB *table, List *databases)
+{
+	HASH_SEQ_STATUS scan;
+	const Oid *entry;
+
+	hash_seq_init(&scan, table);
+	while ((entry = hash_seq_search(&scan)) != NULL)
+		if (!list_member_oid(databases, *entry))
+			hash_search(table, entry, HASH_REMOVE, NULL);
+}
+
+/* Forget every database but these, so that dropped ones take up no room */
+void
+stats_retain_databases(List *databases)
+{
+	LWLockAcquire(stats_lock, LW_EXCLUSIVE);
+	remove_unlisted(stats_operations, databases);
+	remove_unlisted(stats_databases, databases);
+	LWLockRelease(stats_lock);
+}

@@ -1,0 +1,50 @@
+/*
+ * store.h
+ *	  Reading and writing idempotency_keys.
+ */
+#ifndef IDEM_STORE_H
+#define IDEM_STORE_H
+
+#include "storage/lock.h"
+#include "utils/rel.h"
+
+#include "machine.h"
+#include "shape.h"
+
+/* The table, open for the length of one call, and the last row found in it */
+typedef struct KeyStore
+{
+	Relation table;
+	Relation primary_key;
+	TableShape shape;
+	TupleTableSlot *slot; /* pins the row */
+	KeyRecord record;	  /* points into the row */
+	TransactionId writer; /* another transaction that is changing the key */
+	bool key_locked;
+	LOCKTAG key_lock;
+} KeyStore;
+
+typedef enum WriteResult
+{
+	WRITE_DONE,
+	WRITE_BUSY, /* another transaction holds the row */
+	WRITE_STALE /* the row has changed since it was found: look again */
+} WriteResult;
+
+/* store.c */
+extern bool store_open_if_installed(KeyStore *store, LOCKMODE mode);
+extern void store_open(KeyStore *store, LOCKMODE mode);
+extern void store_close(KeyStore *store);
+extern Sighting store_find(KeyStore *store, text *scope, text *key);
+extern Sighting store_find_or_reserve(KeyStore *store, text *scope, text *key);
+extern Sighting store_find_settled(KeyStore *store, text *scope, text *key);
+extern void store_unlock_key(KeyStore *store);
+extern void store_require_visible(KeyStore *store, const Sighting *seen);
+
+/* store_write.c */
+extern void store_insert(KeyStore *store, const KeyRecord *record);
+extern WriteResult store_replace(KeyStore *store, const KeyRecord *record,
+								 LockWaitPolicy wait);
+extern bool store_try_delete(KeyStore *store);
+
+#endif /* IDEM_STORE_H */
