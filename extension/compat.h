@@ -17,6 +17,7 @@
 #endif
 
 #if PG_VERSION_NUM >= 160000
+#include "parser/parse_relation.h"
 #include "varatt.h"
 #endif
 
@@ -72,10 +73,6 @@ compat_heap_update(Relation table, ItemPointer tid, HeapTuple tuple,
 #endif
 }
 
-#if PG_VERSION_NUM >= 160000
-#include "parser/parse_relation.h"
-#endif
-
 /* Make one table the executor's whole range table */
 static inline void
 compat_init_range_table(EState *estate, RangeTblEntry *entry)
@@ -92,6 +89,17 @@ compat_init_range_table(EState *estate, RangeTblEntry *entry)
 	ExecInitRangeTable(estate, list_make1(entry), permissions);
 #else
 	ExecInitRangeTable(estate, list_make1(entry));
+#endif
+}
+
+/* The EvalPlanQual state that BEFORE ROW triggers expect, with no plan */
+static inline void
+compat_init_epq(EPQState *epq, EState *estate)
+{
+#if PG_VERSION_NUM >= 160000
+	EvalPlanQualInit(epq, estate, NULL, NIL, -1, NIL);
+#else
+	EvalPlanQualInit(epq, estate, NULL, NIL, -1);
 #endif
 }
 

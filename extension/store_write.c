@@ -36,7 +36,7 @@ write_with_executor(KeyStore *store, CmdType command, const KeyRecord *record)
 	estate->es_output_cid = GetCurrentCommandId(true);
 	estate->es_snapshot = GetActiveSnapshot();
 	ExecOpenIndices(target, false);
-	EvalPlanQualInit(&epq, estate, NULL, NIL, -1);
+	compat_init_epq(&epq, estate);
 
 	slot = ExecInitExtraTupleSlot(estate, RelationGetDescr(store->table),
 								  &TTSOpsVirtual);
