@@ -133,9 +133,8 @@ CREATE TYPE idempotency.claim_result AS (
 
 COMMENT ON TYPE idempotency.claim_result IS 'the answer of claim(), verify() and recover()';
 
--- Only the owner may call the functions whose names begin with an underscore.
--- Those in PL/pgSQL rely on the search path that the entry points set; those in
--- SQL have their names bound here, and are inlined.
+-- Functions whose names begin with an underscore are internal.  They rely on the
+-- search path that the entry points set, which lets those in SQL be inlined.
 
 -- The same span in hours, which daylight saving time cannot stretch.
 CREATE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
@@ -146,8 +145,12 @@ CREATE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
 CREATE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
     RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''), fallback);
 
-CREATE FUNCTION idempotency._default_ttl() RETURNS interval STABLE
-    RETURN idempotency._setting('default_ttl', '24 h')::interval;
+-- The view ttl_report calls this with its reader's rights.
+CREATE FUNCTION idempotency._default_ttl() RETURNS interval
+    STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN idempotency._setting('default_ttl', '24 h');
+END $$;
 
 CREATE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
@@ -161,7 +164,6 @@ BEGIN
     RETURN true;
 END $$;
 
--- The common case calls nothing.
 CREATE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 BEGIN
@@ -176,8 +178,9 @@ BEGIN
     PERFORM idempotency._check_key(scope, key);
     IF octet_length(fingerprint) <> 32 THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('fingerprint must have 32 bytes, not %s', octet_length(fingerprint)),
-            HINT = 'Pass the result of idempotency.fingerprint() or sha256().';
+            MESSAGE = 'fingerprint must be 32 bytes long',
+            DETAIL = format('It has %s bytes.', octet_length(fingerprint)),
+            HINT = 'Use idempotency.fingerprint() for JSON, or sha256() for other payloads.';
     ELSIF operation IS NULL OR octet_length(operation) > 255 THEN
         PERFORM idempotency._check_text('operation', operation, 0);
     END IF;
@@ -214,8 +217,9 @@ BEGIN
 END $$;
 
 -- Extracting the empty path decompresses a value that was read from a table.
+-- Its four-byte header does not count.
 CREATE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint STABLE
-    RETURN coalesce(pg_column_size(value #> '{}'), 0);
+    RETURN coalesce(pg_column_size(value #> '{}') - 4, 0);
 
 CREATE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
@@ -226,7 +230,7 @@ BEGIN
         RAISE program_limit_exceeded USING
             MESSAGE = format('%s is too large', argument),
             DETAIL = format('It has %s bytes, and the limit is %s.', bytes, max_bytes),
-            HINT = 'The limit is set by idempotency.max_result_size.';
+            HINT = 'Store less, or raise idempotency.max_result_size.';
     END IF;
 END $$;
 
@@ -333,8 +337,12 @@ COMMENT ON FUNCTION idempotency._keeps_snapshot IS 'internal: whether later comm
 COMMENT ON FUNCTION idempotency._announce IS 'internal: take a key''s lock without waiting';
 COMMENT ON FUNCTION idempotency._fate IS 'internal: whether a transaction is open, or newer than the snapshot';
 
-CREATE FUNCTION idempotency._is_expired(k idempotency.idempotency_keys, at timestamptz) RETURNS boolean IMMUTABLE
-    RETURN (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover);
+-- A function that reads a record's fields needs a quoted body: Citus takes a
+-- dependency on the table's columns for a cycle.
+CREATE FUNCTION idempotency._is_expired(k idempotency.idempotency_keys, at timestamptz)
+    RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
+    SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
+$$;
 
 -- Insert a record; false if the key has one.
 CREATE FUNCTION idempotency._insert(new idempotency.idempotency_keys) RETURNS boolean
@@ -391,8 +399,8 @@ COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over 
 -- The outcome that a committed record, or none, gives a request.
 CREATE FUNCTION idempotency._decide(
     call text, old idempotency.idempotency_keys, request idempotency.idempotency_keys, at timestamptz)
-    RETURNS text IMMUTABLE
-    RETURN CASE
+    RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT CASE
         WHEN call = 'recover' AND (old).state = 'processing' AND NOT (old).takeover
              AND (old).lease_until <= at THEN 'acquired'
         WHEN (old).state IS NULL OR idempotency._is_expired(old, at)
@@ -406,7 +414,8 @@ CREATE FUNCTION idempotency._decide(
             THEN CASE WHEN call IN ('verify', 'recover') THEN 'available' ELSE 'acquired' END
         WHEN (old).lease_until > at THEN 'in_progress'
         ELSE 'in_doubt'
-    END;
+    END
+$$;
 
 -- The record as it is once the request has acquired it.
 CREATE FUNCTION idempotency._next_attempt(
@@ -425,8 +434,8 @@ BEGIN
         new.purge_after := date_bin('1 s', at + ttl, timestamptz 'epoch');
     ELSIF old.state = 'released' AND old.token = request.token THEN
         RAISE SQLSTATE 'ID002' USING
-            MESSAGE = 'token is spent',
-            DETAIL = 'It has released this key.', HINT = 'Use a fresh token for each attempt.';
+            MESSAGE = 'token is already spent',
+            DETAIL = 'It was used to release this key.', HINT = 'Use a fresh token for each attempt.';
     ELSE
         ttl := idempotency._in_hours(old.expires_at - old.lease_until);
         new := old;
@@ -474,7 +483,7 @@ BEGIN
         answer.attempt := coalesce(answer.attempt, 0) + 1;
     ELSIF outcome = 'in_progress' THEN
         answer.retry_after := CASE WHEN k.state = 'processing' AND k.lease_until > at
-                                   THEN idempotency._in_hours(k.lease_until - at) ELSE '1 s' END;
+                                   THEN k.lease_until - at ELSE '1 s' END;
     END IF;
     RETURN answer;
 END $$;
@@ -522,7 +531,8 @@ BEGIN
            AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
             RETURN idempotency._answer('in_progress', NULL, at);
         ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND seen.ours
-              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at) THEN
+              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at)
+              AND (call <> 'recover' OR old.takeover) THEN
             outcome := 'in_progress';
         ELSIF outcome IN ('available', 'in_doubt') AND seen.change = 'open' THEN
             outcome := 'in_progress';
@@ -657,9 +667,15 @@ DECLARE
         idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
 BEGIN
     IF answer.outcome = 'mismatch' THEN
-        RAISE SQLSTATE 'ID004' USING MESSAGE = 'key was used for another request';
-    ELSIF answer.outcome NOT IN ('acquired', 'replay', 'erased') OR answer.state NOT IN ('completed', 'failed') THEN
-        RAISE SQLSTATE 'ID003' USING MESSAGE = 'key is not finished';
+        RAISE SQLSTATE 'ID004' USING
+            MESSAGE = 'key was used for another request', DETAIL = 'Its fingerprint or operation differs.';
+    ELSIF answer.state IS NULL OR answer.state NOT IN ('completed', 'failed') THEN
+        RAISE SQLSTATE 'ID003' USING
+            MESSAGE = 'key is not finished',
+            DETAIL = CASE answer.outcome WHEN 'in_progress' THEN 'It is in progress.'
+                                         WHEN 'in_doubt' THEN 'It is in doubt.'
+                                         ELSE 'It was erased before it finished.' END,
+            HINT = 'Do not acknowledge the message.';
     END IF;
     RETURN answer.outcome = 'acquired';
 END $$;
@@ -673,20 +689,44 @@ CREATE FUNCTION idempotency._lock_as_owner(
     RETURNS idempotency.idempotency_keys LANGUAGE plpgsql AS $$
 DECLARE
     old idempotency.idempotency_keys;
+    absent boolean;
 BEGIN
-    SELECT * INTO old FROM idempotency.idempotency_keys k
-     WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
-       FOR UPDATE;
+    LOOP
+        SELECT * INTO old FROM idempotency.idempotency_keys k
+         WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
+           FOR UPDATE;
+        EXIT WHEN FOUND;
 
-    IF NOT FOUND OR old.token <> token OR idempotency._is_expired(old, clock_timestamp()) THEN
-        RAISE SQLSTATE 'ID001' USING MESSAGE = 'token does not own this key';
+        -- Only an insert meets a record that is uncommitted, and waits for it, or
+        -- newer than the snapshot, and raises 40001.  ID001 rolls the insert back.
+        EXIT WHEN NOT idempotency._keeps_snapshot()
+              AND NOT idempotency._key_is_locked(idempotency._key_lock(scope, key));
+        INSERT INTO idempotency.idempotency_keys
+               (scope, key, token, operation, state, attempt, takeover, erased,
+                created_at, purge_after, lease_until, expires_at)
+        VALUES (scope, key, token, '', 'released', 0, false, false, 'epoch', 'epoch', 'epoch', 'epoch')
+        ON CONFLICT DO NOTHING;
+        EXIT WHEN FOUND;
+    END LOOP;
+
+    absent := idempotency._is_expired(old, clock_timestamp()) IS NOT FALSE;
+    IF absent OR old.token <> token THEN
+        RAISE SQLSTATE 'ID001' USING
+            MESSAGE = 'token does not own this key',
+            DETAIL = CASE WHEN absent THEN 'The key has no record, or it has expired.'
+                          ELSE format('Attempt %s has another token.', old.attempt) END,
+            HINT = 'Roll back the transaction.';
     ELSIF old.state = 'processing' THEN
         RETURN old;
     ELSIF old.state = ending AND old.status IS NOT DISTINCT FROM status
           AND (old.erased OR (old.result, old.body) IS NOT DISTINCT FROM (result, body)) THEN
-        RAISE SQLSTATE 'ID005' USING MESSAGE = 'already recorded';
+        RAISE SQLSTATE 'ID005' USING
+            MESSAGE = 'this outcome is already recorded',
+            HINT = 'Roll back the transaction, and treat the call as successful.';
     END IF;
-    RAISE SQLSTATE 'ID002' USING MESSAGE = 'token is spent';
+    RAISE SQLSTATE 'ID002' USING
+        MESSAGE = 'token is already spent',
+        DETAIL = 'Its attempt has ended, and this call does not repeat the one that ended it.';
 END $$;
 
 CREATE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
@@ -705,7 +745,8 @@ DECLARE
     expiry timestamptz;
 BEGIN
     PERFORM idempotency._check_owner_call(call, scope, key, token),
-            idempotency._check_size('result', idempotency._json_size(result) + coalesce(octet_length(body), 0));
+            idempotency._check_size('result with body',
+                                    idempotency._json_size(result) + coalesce(octet_length(body), 0));
     old := idempotency._lock_as_owner(scope, key, token, ending, result, status, body);
     ended_at := clock_timestamp();
     expiry := ended_at + idempotency._in_hours(old.expires_at - old.lease_until);
@@ -1009,6 +1050,15 @@ BEGIN
     PERFORM idempotency._check_text(CASE WHEN key IS NULL THEN 'subject' ELSE 'key' END,
                                     coalesce(key, subject));
 
+    -- An expired record is absent to every caller, but the person's data is
+    -- still in it until the purge comes by.  This goes first, so that the update
+    -- finds a record that a concurrent writer brought back to life.
+    DELETE FROM idempotency.idempotency_keys k
+     WHERE k.scope = erase.scope
+       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.subject IS NULL OR k.subject = erase.subject)
+       AND k.expires_at <= called_at AND (k.state <> 'processing' OR k.takeover);
+
     UPDATE idempotency.idempotency_keys k
        SET erased = true, fingerprint = NULL, subject = NULL,
            checkpoint = NULL, result = NULL, body = NULL
@@ -1018,14 +1068,6 @@ BEGIN
        AND NOT k.erased
        AND (k.expires_at > called_at OR (k.state = 'processing' AND NOT k.takeover));
     GET DIAGNOSTICS erased_rows = ROW_COUNT;
-
-    -- An expired record is absent to every caller, but the person's data is
-    -- still in it until the purge comes by.
-    DELETE FROM idempotency.idempotency_keys k
-     WHERE k.scope = erase.scope
-       AND (erase.key IS NULL OR k.key = erase.key)
-       AND (erase.subject IS NULL OR k.subject = erase.subject)
-       AND k.expires_at <= called_at AND (k.state <> 'processing' OR k.takeover);
 
     RETURN erased_rows;
 END $$;

@@ -29,6 +29,15 @@ BEGIN
     PERFORM idempotency._check_text(CASE WHEN key IS NULL THEN 'subject' ELSE 'key' END,
                                     coalesce(key, subject));
 
+    -- An expired record is absent to every caller, but the person's data is
+    -- still in it until the purge comes by.  This goes first, so that the update
+    -- finds a record that a concurrent writer brought back to life.
+    DELETE FROM idempotency.idempotency_keys k
+     WHERE k.scope = erase.scope
+       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.subject IS NULL OR k.subject = erase.subject)
+       AND k.expires_at <= called_at AND (k.state <> 'processing' OR k.takeover);
+
     UPDATE idempotency.idempotency_keys k
        SET erased = true, fingerprint = NULL, subject = NULL,
            checkpoint = NULL, result = NULL, body = NULL
@@ -38,14 +47,6 @@ BEGIN
        AND NOT k.erased
        AND (k.expires_at > called_at OR (k.state = 'processing' AND NOT k.takeover));
     GET DIAGNOSTICS erased_rows = ROW_COUNT;
-
-    -- An expired record is absent to every caller, but the person's data is
-    -- still in it until the purge comes by.
-    DELETE FROM idempotency.idempotency_keys k
-     WHERE k.scope = erase.scope
-       AND (erase.key IS NULL OR k.key = erase.key)
-       AND (erase.subject IS NULL OR k.subject = erase.subject)
-       AND k.expires_at <= called_at AND (k.state <> 'processing' OR k.takeover);
 
     RETURN erased_rows;
 END $$;

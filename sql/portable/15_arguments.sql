@@ -1,6 +1,5 @@
--- Only the owner may call the functions whose names begin with an underscore.
--- Those in PL/pgSQL rely on the search path that the entry points set; those in
--- SQL have their names bound here, and are inlined.
+-- Functions whose names begin with an underscore are internal.  They rely on the
+-- search path that the entry points set, which lets those in SQL be inlined.
 
 -- The same span in hours, which daylight saving time cannot stretch.
 CREATE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
@@ -11,8 +10,12 @@ CREATE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
 CREATE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
     RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''), fallback);
 
-CREATE FUNCTION idempotency._default_ttl() RETURNS interval STABLE
-    RETURN idempotency._setting('default_ttl', '24 h')::interval;
+-- The view ttl_report calls this with its reader's rights.
+CREATE FUNCTION idempotency._default_ttl() RETURNS interval
+    STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN idempotency._setting('default_ttl', '24 h');
+END $$;
 
 CREATE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
@@ -26,7 +29,6 @@ BEGIN
     RETURN true;
 END $$;
 
--- The common case calls nothing.
 CREATE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 BEGIN
@@ -41,8 +43,9 @@ BEGIN
     PERFORM idempotency._check_key(scope, key);
     IF octet_length(fingerprint) <> 32 THEN
         RAISE invalid_parameter_value USING
-            MESSAGE = format('fingerprint must have 32 bytes, not %s', octet_length(fingerprint)),
-            HINT = 'Pass the result of idempotency.fingerprint() or sha256().';
+            MESSAGE = 'fingerprint must be 32 bytes long',
+            DETAIL = format('It has %s bytes.', octet_length(fingerprint)),
+            HINT = 'Use idempotency.fingerprint() for JSON, or sha256() for other payloads.';
     ELSIF operation IS NULL OR octet_length(operation) > 255 THEN
         PERFORM idempotency._check_text('operation', operation, 0);
     END IF;
@@ -79,8 +82,9 @@ BEGIN
 END $$;
 
 -- Extracting the empty path decompresses a value that was read from a table.
+-- Its four-byte header does not count.
 CREATE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint STABLE
-    RETURN coalesce(pg_column_size(value #> '{}'), 0);
+    RETURN coalesce(pg_column_size(value #> '{}') - 4, 0);
 
 CREATE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
@@ -91,7 +95,7 @@ BEGIN
         RAISE program_limit_exceeded USING
             MESSAGE = format('%s is too large', argument),
             DETAIL = format('It has %s bytes, and the limit is %s.', bytes, max_bytes),
-            HINT = 'The limit is set by idempotency.max_result_size.';
+            HINT = 'Store less, or raise idempotency.max_result_size.';
     END IF;
 END $$;
 

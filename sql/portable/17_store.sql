@@ -1,5 +1,9 @@
-CREATE FUNCTION idempotency._is_expired(k idempotency.idempotency_keys, at timestamptz) RETURNS boolean IMMUTABLE
-    RETURN (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover);
+-- A function that reads a record's fields needs a quoted body: Citus takes a
+-- dependency on the table's columns for a cycle.
+CREATE FUNCTION idempotency._is_expired(k idempotency.idempotency_keys, at timestamptz)
+    RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
+    SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
+$$;
 
 -- Insert a record; false if the key has one.
 CREATE FUNCTION idempotency._insert(new idempotency.idempotency_keys) RETURNS boolean

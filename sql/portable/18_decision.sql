@@ -4,8 +4,8 @@
 -- The outcome that a committed record, or none, gives a request.
 CREATE FUNCTION idempotency._decide(
     call text, old idempotency.idempotency_keys, request idempotency.idempotency_keys, at timestamptz)
-    RETURNS text IMMUTABLE
-    RETURN CASE
+    RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT CASE
         WHEN call = 'recover' AND (old).state = 'processing' AND NOT (old).takeover
              AND (old).lease_until <= at THEN 'acquired'
         WHEN (old).state IS NULL OR idempotency._is_expired(old, at)
@@ -19,7 +19,8 @@ CREATE FUNCTION idempotency._decide(
             THEN CASE WHEN call IN ('verify', 'recover') THEN 'available' ELSE 'acquired' END
         WHEN (old).lease_until > at THEN 'in_progress'
         ELSE 'in_doubt'
-    END;
+    END
+$$;
 
 -- The record as it is once the request has acquired it.
 CREATE FUNCTION idempotency._next_attempt(
@@ -38,8 +39,8 @@ BEGIN
         new.purge_after := date_bin('1 s', at + ttl, timestamptz 'epoch');
     ELSIF old.state = 'released' AND old.token = request.token THEN
         RAISE SQLSTATE 'ID002' USING
-            MESSAGE = 'token is spent',
-            DETAIL = 'It has released this key.', HINT = 'Use a fresh token for each attempt.';
+            MESSAGE = 'token is already spent',
+            DETAIL = 'It was used to release this key.', HINT = 'Use a fresh token for each attempt.';
     ELSE
         ttl := idempotency._in_hours(old.expires_at - old.lease_until);
         new := old;
@@ -87,7 +88,7 @@ BEGIN
         answer.attempt := coalesce(answer.attempt, 0) + 1;
     ELSIF outcome = 'in_progress' THEN
         answer.retry_after := CASE WHEN k.state = 'processing' AND k.lease_until > at
-                                   THEN idempotency._in_hours(k.lease_until - at) ELSE '1 s' END;
+                                   THEN k.lease_until - at ELSE '1 s' END;
     END IF;
     RETURN answer;
 END $$;

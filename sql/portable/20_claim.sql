@@ -37,7 +37,8 @@ BEGIN
            AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
             RETURN idempotency._answer('in_progress', NULL, at);
         ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND seen.ours
-              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at) THEN
+              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at)
+              AND (call <> 'recover' OR old.takeover) THEN
             outcome := 'in_progress';
         ELSIF outcome IN ('available', 'in_doubt') AND seen.change = 'open' THEN
             outcome := 'in_progress';
@@ -172,9 +173,15 @@ DECLARE
         idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
 BEGIN
     IF answer.outcome = 'mismatch' THEN
-        RAISE SQLSTATE 'ID004' USING MESSAGE = 'key was used for another request';
-    ELSIF answer.outcome NOT IN ('acquired', 'replay', 'erased') OR answer.state NOT IN ('completed', 'failed') THEN
-        RAISE SQLSTATE 'ID003' USING MESSAGE = 'key is not finished';
+        RAISE SQLSTATE 'ID004' USING
+            MESSAGE = 'key was used for another request', DETAIL = 'Its fingerprint or operation differs.';
+    ELSIF answer.state IS NULL OR answer.state NOT IN ('completed', 'failed') THEN
+        RAISE SQLSTATE 'ID003' USING
+            MESSAGE = 'key is not finished',
+            DETAIL = CASE answer.outcome WHEN 'in_progress' THEN 'It is in progress.'
+                                         WHEN 'in_doubt' THEN 'It is in doubt.'
+                                         ELSE 'It was erased before it finished.' END,
+            HINT = 'Do not acknowledge the message.';
     END IF;
     RETURN answer.outcome = 'acquired';
 END $$;

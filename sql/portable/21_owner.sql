@@ -7,20 +7,44 @@ CREATE FUNCTION idempotency._lock_as_owner(
     RETURNS idempotency.idempotency_keys LANGUAGE plpgsql AS $$
 DECLARE
     old idempotency.idempotency_keys;
+    absent boolean;
 BEGIN
-    SELECT * INTO old FROM idempotency.idempotency_keys k
-     WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
-       FOR UPDATE;
+    LOOP
+        SELECT * INTO old FROM idempotency.idempotency_keys k
+         WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
+           FOR UPDATE;
+        EXIT WHEN FOUND;
 
-    IF NOT FOUND OR old.token <> token OR idempotency._is_expired(old, clock_timestamp()) THEN
-        RAISE SQLSTATE 'ID001' USING MESSAGE = 'token does not own this key';
+        -- Only an insert meets a record that is uncommitted, and waits for it, or
+        -- newer than the snapshot, and raises 40001.  ID001 rolls the insert back.
+        EXIT WHEN NOT idempotency._keeps_snapshot()
+              AND NOT idempotency._key_is_locked(idempotency._key_lock(scope, key));
+        INSERT INTO idempotency.idempotency_keys
+               (scope, key, token, operation, state, attempt, takeover, erased,
+                created_at, purge_after, lease_until, expires_at)
+        VALUES (scope, key, token, '', 'released', 0, false, false, 'epoch', 'epoch', 'epoch', 'epoch')
+        ON CONFLICT DO NOTHING;
+        EXIT WHEN FOUND;
+    END LOOP;
+
+    absent := idempotency._is_expired(old, clock_timestamp()) IS NOT FALSE;
+    IF absent OR old.token <> token THEN
+        RAISE SQLSTATE 'ID001' USING
+            MESSAGE = 'token does not own this key',
+            DETAIL = CASE WHEN absent THEN 'The key has no record, or it has expired.'
+                          ELSE format('Attempt %s has another token.', old.attempt) END,
+            HINT = 'Roll back the transaction.';
     ELSIF old.state = 'processing' THEN
         RETURN old;
     ELSIF old.state = ending AND old.status IS NOT DISTINCT FROM status
           AND (old.erased OR (old.result, old.body) IS NOT DISTINCT FROM (result, body)) THEN
-        RAISE SQLSTATE 'ID005' USING MESSAGE = 'already recorded';
+        RAISE SQLSTATE 'ID005' USING
+            MESSAGE = 'this outcome is already recorded',
+            HINT = 'Roll back the transaction, and treat the call as successful.';
     END IF;
-    RAISE SQLSTATE 'ID002' USING MESSAGE = 'token is spent';
+    RAISE SQLSTATE 'ID002' USING
+        MESSAGE = 'token is already spent',
+        DETAIL = 'Its attempt has ended, and this call does not repeat the one that ended it.';
 END $$;
 
 CREATE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
@@ -39,7 +63,8 @@ DECLARE
     expiry timestamptz;
 BEGIN
     PERFORM idempotency._check_owner_call(call, scope, key, token),
-            idempotency._check_size('result', idempotency._json_size(result) + coalesce(octet_length(body), 0));
+            idempotency._check_size('result with body',
+                                    idempotency._json_size(result) + coalesce(octet_length(body), 0));
     old := idempotency._lock_as_owner(scope, key, token, ending, result, status, body);
     ended_at := clock_timestamp();
     expiry := ended_at + idempotency._in_hours(old.expires_at - old.lease_until);
