@@ -15,6 +15,7 @@
 
 #include "settings.h"
 #include "stats.h"
+#include "worker.h"
 
 PG_MODULE_MAGIC;
 
@@ -30,4 +31,5 @@ _PG_init(void)
 		return;
 
 	stats_request_memory();
+	launcher_register();
 }
