@@ -337,15 +337,25 @@ COMMENT ON FUNCTION idempotency._keeps_snapshot IS 'internal: whether later comm
 COMMENT ON FUNCTION idempotency._announce IS 'internal: take a key''s lock without waiting';
 COMMENT ON FUNCTION idempotency._fate IS 'internal: whether a transaction is open, or newer than the snapshot';
 
--- A function that reads a record's fields needs a quoted body: Citus takes a
--- dependency on the table's columns for a cycle.
-CREATE FUNCTION idempotency._is_expired(k idempotency.idempotency_keys, at timestamptz)
+-- What was seen of a row, and then its columns in the table's order.  The
+-- table's own row type would tie functions to the table, and Citus would drop
+-- them when it reshards it.
+CREATE TYPE idempotency._record AS (
+    ours boolean,  -- processing, and written by this transaction
+    change text,   -- the fate of a transaction that has changed or locked the row
+    created_at timestamptz, purge_after timestamptz, lease_until timestamptz, expires_at timestamptz,
+    token uuid, attempt integer, status integer, takeover boolean, erased boolean,
+    scope text, key text, state text, operation text, fingerprint bytea, subject text,
+    checkpoint jsonb, result jsonb, body bytea
+);
+
+CREATE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
     SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
 $$;
 
 -- Insert a record; false if the key has one.
-CREATE FUNCTION idempotency._insert(new idempotency.idempotency_keys) RETURNS boolean
+CREATE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
     -- Citus routes by a plain parameter, and not by a field of one.
@@ -362,7 +372,7 @@ BEGIN
 END $$;
 
 -- The same where an unannounced writer may be in the way; NULL if one is.
-CREATE FUNCTION idempotency._insert_or_give_up(new idempotency.idempotency_keys) RETURNS boolean
+CREATE FUNCTION idempotency._insert_or_give_up(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
     RETURN idempotency._insert(new);
@@ -372,7 +382,7 @@ END $$;
 
 -- Replace a record that this transaction has locked.  No attempt starts with a
 -- result.
-CREATE FUNCTION idempotency._replace(new idempotency.idempotency_keys) RETURNS void
+CREATE FUNCTION idempotency._replace(new idempotency._record) RETURNS void
     LANGUAGE plpgsql AS $$
 DECLARE
     new_scope text := new.scope;
@@ -388,6 +398,7 @@ BEGIN
      WHERE k.scope = new_scope AND k.key = new.key;
 END $$;
 
+COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
@@ -398,7 +409,7 @@ COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over 
 
 -- The outcome that a committed record, or none, gives a request.
 CREATE FUNCTION idempotency._decide(
-    call text, old idempotency.idempotency_keys, request idempotency.idempotency_keys, at timestamptz)
+    call text, old idempotency._record, request idempotency._record, at timestamptz)
     RETURNS text IMMUTABLE LANGUAGE sql AS $$
     SELECT CASE
         WHEN call = 'recover' AND (old).state = 'processing' AND NOT (old).takeover
@@ -419,11 +430,11 @@ $$;
 
 -- The record as it is once the request has acquired it.
 CREATE FUNCTION idempotency._next_attempt(
-    call text, old idempotency.idempotency_keys, request idempotency.idempotency_keys,
+    call text, old idempotency._record, request idempotency._record,
     ttl interval, lease interval, at timestamptz)
-    RETURNS idempotency.idempotency_keys LANGUAGE plpgsql AS $$
+    RETURNS idempotency._record LANGUAGE plpgsql AS $$
 DECLARE
-    new idempotency.idempotency_keys := request;
+    new idempotency._record := request;
     terms record := idempotency._apply_policy(coalesce(request.operation, old.operation), ttl, lease);
 BEGIN
     IF old.state IS NULL OR idempotency._is_expired(old, at) THEN
@@ -457,7 +468,7 @@ BEGIN
 END $$;
 
 -- What the caller is told of an outcome and its record, if there is one.
-CREATE FUNCTION idempotency._answer(outcome text, k idempotency.idempotency_keys, at timestamptz)
+CREATE FUNCTION idempotency._answer(outcome text, k idempotency._record, at timestamptz)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     answer idempotency.claim_result;
@@ -496,14 +507,13 @@ COMMENT ON FUNCTION idempotency._answer IS 'internal: the claim_result for an ou
 --
 -- The first pass only reads, so that other outcomes leave no trace.  To acquire,
 -- it locks the record, or the key if there is none, and judges again.
-CREATE FUNCTION idempotency._try(call text, request idempotency.idempotency_keys, ttl interval, lease interval)
+CREATE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     wanted_scope text := request.scope;
     wanted_key text := request.key;
-    old idempotency.idempotency_keys;
-    new idempotency.idempotency_keys;
-    seen record;
+    old idempotency._record;
+    new idempotency._record;
     at timestamptz;
     outcome text;
     announced boolean := false;
@@ -513,28 +523,27 @@ BEGIN
     LOOP
         IF NOT locked THEN
             -- A visible row whose xmin is open was written by this transaction.
-            SELECT k AS version,
-                   k.state = 'processing' AND idempotency._fate(k.xmin) = 'open' AS ours,
-                   CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin THEN idempotency._fate(k.xmax) END AS change
-              INTO seen
+            SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
+                   CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin THEN idempotency._fate(k.xmax) END,
+                   k.*
+              INTO old
               FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key;
-            IF seen.change = 'unseen' THEN
+            IF old.change = 'unseen' THEN
                 CONTINUE WHEN NOT idempotency._keeps_snapshot();
                 RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
             END IF;
-            old := seen.version;
         END IF;
         at := clock_timestamp();
         outcome := idempotency._decide(call, old, request, at);
 
-        IF seen.change = 'open' AND outcome <> 'replay'
+        IF old.change = 'open' AND outcome <> 'replay'
            AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
             RETURN idempotency._answer('in_progress', NULL, at);
-        ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND seen.ours
+        ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND old.ours
               AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at)
               AND (call <> 'recover' OR old.takeover) THEN
             outcome := 'in_progress';
-        ELSIF outcome IN ('available', 'in_doubt') AND seen.change = 'open' THEN
+        ELSIF outcome IN ('available', 'in_doubt') AND old.change = 'open' THEN
             outcome := 'in_progress';
         ELSIF outcome = 'available' AND old.state IS NULL
               AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
@@ -549,7 +558,7 @@ BEGIN
             PERFORM idempotency._announce(wanted_scope, wanted_key), idempotency._replace(new);
             RETURN idempotency._answer(outcome, new, at);
         ELSIF old.state IS NOT NULL THEN
-            SELECT * INTO new
+            SELECT false, NULL, k.* INTO new
               FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key
                FOR UPDATE SKIP LOCKED;
             IF FOUND THEN
@@ -592,7 +601,7 @@ CREATE FUNCTION idempotency._request(
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS idempotency.claim_result LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    request idempotency.idempotency_keys;
+    request idempotency._record;
     answer idempotency.claim_result;
     deadline timestamptz;
     pause double precision := 0.002;
@@ -686,13 +695,13 @@ END $$;
 CREATE FUNCTION idempotency._lock_as_owner(
     scope text, key text, token uuid,
     ending text DEFAULT NULL, result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
-    RETURNS idempotency.idempotency_keys LANGUAGE plpgsql AS $$
+    RETURNS idempotency._record LANGUAGE plpgsql AS $$
 DECLARE
-    old idempotency.idempotency_keys;
+    old idempotency._record;
     absent boolean;
 BEGIN
     LOOP
-        SELECT * INTO old FROM idempotency.idempotency_keys k
+        SELECT false, NULL, k.* INTO old FROM idempotency.idempotency_keys k
          WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
            FOR UPDATE;
         EXIT WHEN FOUND;
@@ -740,7 +749,7 @@ CREATE FUNCTION idempotency._end_attempt(
     call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
     RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    old idempotency.idempotency_keys;
+    old idempotency._record;
     ended_at timestamptz;
     expiry timestamptz;
 BEGIN
@@ -812,7 +821,7 @@ CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease inter
     RETURNS timestamptz
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    old idempotency.idempotency_keys;
+    old idempotency._record;
     ttl interval;
     deadline timestamptz;
     expiry timestamptz;

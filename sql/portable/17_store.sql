@@ -1,12 +1,22 @@
--- A function that reads a record's fields needs a quoted body: Citus takes a
--- dependency on the table's columns for a cycle.
-CREATE FUNCTION idempotency._is_expired(k idempotency.idempotency_keys, at timestamptz)
+-- What was seen of a row, and then its columns in the table's order.  The
+-- table's own row type would tie functions to the table, and Citus would drop
+-- them when it reshards it.
+CREATE TYPE idempotency._record AS (
+    ours boolean,  -- processing, and written by this transaction
+    change text,   -- the fate of a transaction that has changed or locked the row
+    created_at timestamptz, purge_after timestamptz, lease_until timestamptz, expires_at timestamptz,
+    token uuid, attempt integer, status integer, takeover boolean, erased boolean,
+    scope text, key text, state text, operation text, fingerprint bytea, subject text,
+    checkpoint jsonb, result jsonb, body bytea
+);
+
+CREATE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
     SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
 $$;
 
 -- Insert a record; false if the key has one.
-CREATE FUNCTION idempotency._insert(new idempotency.idempotency_keys) RETURNS boolean
+CREATE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
     -- Citus routes by a plain parameter, and not by a field of one.
@@ -23,7 +33,7 @@ BEGIN
 END $$;
 
 -- The same where an unannounced writer may be in the way; NULL if one is.
-CREATE FUNCTION idempotency._insert_or_give_up(new idempotency.idempotency_keys) RETURNS boolean
+CREATE FUNCTION idempotency._insert_or_give_up(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
     RETURN idempotency._insert(new);
@@ -33,7 +43,7 @@ END $$;
 
 -- Replace a record that this transaction has locked.  No attempt starts with a
 -- result.
-CREATE FUNCTION idempotency._replace(new idempotency.idempotency_keys) RETURNS void
+CREATE FUNCTION idempotency._replace(new idempotency._record) RETURNS void
     LANGUAGE plpgsql AS $$
 DECLARE
     new_scope text := new.scope;
@@ -49,6 +59,7 @@ BEGIN
      WHERE k.scope = new_scope AND k.key = new.key;
 END $$;
 
+COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';

@@ -3,7 +3,7 @@
 
 -- The outcome that a committed record, or none, gives a request.
 CREATE FUNCTION idempotency._decide(
-    call text, old idempotency.idempotency_keys, request idempotency.idempotency_keys, at timestamptz)
+    call text, old idempotency._record, request idempotency._record, at timestamptz)
     RETURNS text IMMUTABLE LANGUAGE sql AS $$
     SELECT CASE
         WHEN call = 'recover' AND (old).state = 'processing' AND NOT (old).takeover
@@ -24,11 +24,11 @@ $$;
 
 -- The record as it is once the request has acquired it.
 CREATE FUNCTION idempotency._next_attempt(
-    call text, old idempotency.idempotency_keys, request idempotency.idempotency_keys,
+    call text, old idempotency._record, request idempotency._record,
     ttl interval, lease interval, at timestamptz)
-    RETURNS idempotency.idempotency_keys LANGUAGE plpgsql AS $$
+    RETURNS idempotency._record LANGUAGE plpgsql AS $$
 DECLARE
-    new idempotency.idempotency_keys := request;
+    new idempotency._record := request;
     terms record := idempotency._apply_policy(coalesce(request.operation, old.operation), ttl, lease);
 BEGIN
     IF old.state IS NULL OR idempotency._is_expired(old, at) THEN
@@ -62,7 +62,7 @@ BEGIN
 END $$;
 
 -- What the caller is told of an outcome and its record, if there is one.
-CREATE FUNCTION idempotency._answer(outcome text, k idempotency.idempotency_keys, at timestamptz)
+CREATE FUNCTION idempotency._answer(outcome text, k idempotency._record, at timestamptz)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     answer idempotency.claim_result;

@@ -2,14 +2,13 @@
 --
 -- The first pass only reads, so that other outcomes leave no trace.  To acquire,
 -- it locks the record, or the key if there is none, and judges again.
-CREATE FUNCTION idempotency._try(call text, request idempotency.idempotency_keys, ttl interval, lease interval)
+CREATE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     wanted_scope text := request.scope;
     wanted_key text := request.key;
-    old idempotency.idempotency_keys;
-    new idempotency.idempotency_keys;
-    seen record;
+    old idempotency._record;
+    new idempotency._record;
     at timestamptz;
     outcome text;
     announced boolean := false;
@@ -19,28 +18,27 @@ BEGIN
     LOOP
         IF NOT locked THEN
             -- A visible row whose xmin is open was written by this transaction.
-            SELECT k AS version,
-                   k.state = 'processing' AND idempotency._fate(k.xmin) = 'open' AS ours,
-                   CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin THEN idempotency._fate(k.xmax) END AS change
-              INTO seen
+            SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
+                   CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin THEN idempotency._fate(k.xmax) END,
+                   k.*
+              INTO old
               FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key;
-            IF seen.change = 'unseen' THEN
+            IF old.change = 'unseen' THEN
                 CONTINUE WHEN NOT idempotency._keeps_snapshot();
                 RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
             END IF;
-            old := seen.version;
         END IF;
         at := clock_timestamp();
         outcome := idempotency._decide(call, old, request, at);
 
-        IF seen.change = 'open' AND outcome <> 'replay'
+        IF old.change = 'open' AND outcome <> 'replay'
            AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
             RETURN idempotency._answer('in_progress', NULL, at);
-        ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND seen.ours
+        ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND old.ours
               AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at)
               AND (call <> 'recover' OR old.takeover) THEN
             outcome := 'in_progress';
-        ELSIF outcome IN ('available', 'in_doubt') AND seen.change = 'open' THEN
+        ELSIF outcome IN ('available', 'in_doubt') AND old.change = 'open' THEN
             outcome := 'in_progress';
         ELSIF outcome = 'available' AND old.state IS NULL
               AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
@@ -55,7 +53,7 @@ BEGIN
             PERFORM idempotency._announce(wanted_scope, wanted_key), idempotency._replace(new);
             RETURN idempotency._answer(outcome, new, at);
         ELSIF old.state IS NOT NULL THEN
-            SELECT * INTO new
+            SELECT false, NULL, k.* INTO new
               FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key
                FOR UPDATE SKIP LOCKED;
             IF FOUND THEN
@@ -98,7 +96,7 @@ CREATE FUNCTION idempotency._request(
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS idempotency.claim_result LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    request idempotency.idempotency_keys;
+    request idempotency._record;
     answer idempotency.claim_result;
     deadline timestamptz;
     pause double precision := 0.002;

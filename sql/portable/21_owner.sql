@@ -4,13 +4,13 @@
 CREATE FUNCTION idempotency._lock_as_owner(
     scope text, key text, token uuid,
     ending text DEFAULT NULL, result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
-    RETURNS idempotency.idempotency_keys LANGUAGE plpgsql AS $$
+    RETURNS idempotency._record LANGUAGE plpgsql AS $$
 DECLARE
-    old idempotency.idempotency_keys;
+    old idempotency._record;
     absent boolean;
 BEGIN
     LOOP
-        SELECT * INTO old FROM idempotency.idempotency_keys k
+        SELECT false, NULL, k.* INTO old FROM idempotency.idempotency_keys k
          WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
            FOR UPDATE;
         EXIT WHEN FOUND;
@@ -58,7 +58,7 @@ CREATE FUNCTION idempotency._end_attempt(
     call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
     RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    old idempotency.idempotency_keys;
+    old idempotency._record;
     ended_at timestamptz;
     expiry timestamptz;
 BEGIN
@@ -130,7 +130,7 @@ CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease inter
     RETURNS timestamptz
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    old idempotency.idempotency_keys;
+    old idempotency._record;
     ttl interval;
     deadline timestamptz;
     expiry timestamptz;

@@ -1,0 +1,62 @@
+# A Citus cluster on loopback, set up by the commands of docs/citus.md.
+package CitusTest;
+
+use strict;
+use warnings;
+
+use Exporter qw(import);
+use IdempotencyTest qw(source_path start_node);
+use PortableTest qw(doc_block);
+use PostgreSQL::Test::Utils qw(run_command slurp_file);
+
+our @EXPORT_OK = qw(citus_is_installed start_cluster set_up_keys);
+
+sub citus_is_installed
+{
+	my ($sharedir) = run_command([qw(pg_config --sharedir)]);
+	return -e "$sharedir/extension/citus.control";
+}
+
+# Returns the coordinator, and then two workers.
+sub start_cluster
+{
+	my ($conf) = @_;
+	my @nodes = map {
+		start_node(
+			$_,
+			edition => 'none',
+			preload => 0,
+			conf => <<'CONF' . ($conf // q{}))
+shared_preload_libraries = citus
+listen_addresses = '127.0.0.1'
+wal_level = logical
+max_wal_senders = 10
+citus.local_hostname = '127.0.0.1'
+citus.enable_statistics_collection = off
+citus.shard_count = 4
+CONF
+	} qw(coordinator worker1 worker2);
+
+	$_->safe_psql('postgres', 'CREATE EXTENSION citus') for @nodes;
+	$nodes[0]->safe_psql('postgres',
+		sprintf q{SELECT citus_set_coordinator_host('127.0.0.1', %d);
+		SELECT citus_add_node('127.0.0.1', port) FROM unnest(ARRAY[%d, %d]) port},
+		map { $_->port } @nodes);
+	return @nodes;
+}
+
+# Follows the page as the role "owner", who is no superuser, for the role "app".
+sub set_up_keys
+{
+	my ($coordinator) = @_;
+
+	$coordinator->safe_psql(
+		'postgres', 'CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN;
+		GRANT CREATE ON DATABASE postgres TO owner; GRANT CREATE ON SCHEMA public TO owner');
+	$coordinator->safe_psql('postgres', "SET ROLE owner; SET client_min_messages = error; $_")
+	  for doc_block('docs/citus.md', 'CREATE TABLE'), slurp_file(source_path('sql/portable.sql')),
+	  map { doc_block('docs/citus.md', $_) } 'colocate_with', 'SECURITY INVOKER', 'grant_access';
+	return;
+}
+
+1;
