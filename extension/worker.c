@@ -9,20 +9,22 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "access/xact.h"
 #include "catalog/pg_database.h"
-#include "commands/dbcommands.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/lock.h"
+#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "purge.h"
@@ -187,18 +189,19 @@ add_error_context(void *database_name)
 			   (const char *) database_name);
 }
 
-/* The name of our database, in memory that outlives transactions. */
-static char *
-own_database_name(void)
+/* Copy the fixed-width part of our database's row in pg_database. */
+static void
+read_own_database(FormData_pg_database *database)
 {
-	char *name;
+	HeapTuple tuple;
 
 	StartTransactionCommand();
-	name =
-		MemoryContextStrdup(TopMemoryContext, get_database_name(MyDatabaseId));
+	tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(MyDatabaseId));
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for database %u", MyDatabaseId);
+	*database = *(Form_pg_database) GETSTRUCT(tuple);
+	ReleaseSysCache(tuple);
 	CommitTransactionCommand();
-
-	return name;
 }
 
 /* The worker's entry point. */
@@ -206,6 +209,7 @@ void
 idempotency_worker_main(Datum database)
 {
 	ErrorContextCallback context = {.callback = add_error_context};
+	FormData_pg_database entry;
 
 	pqsignal(SIGTERM, die);
 	pqsignal(SIGHUP, SignalHandlerForConfigReload);
@@ -216,7 +220,15 @@ idempotency_worker_main(Datum database)
 	BackgroundWorkerInitializeConnectionByOid(DatumGetObjectId(database),
 											  InvalidOid, 0);
 
-	context.arg = own_database_name();
+	read_own_database(&entry);
+
+	/*
+	 * This field decides who may signal us, and gives us no rights.  Left
+	 * unset, it would make the owner's DROP DATABASE ... WITH (FORCE) fail.
+	 */
+	MyProc->roleId = entry.datdba;
+
+	context.arg = NameStr(entry.datname);
 	error_context_stack = &context;
 
 	PG_TRY();
