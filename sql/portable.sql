@@ -1147,25 +1147,36 @@ COMMENT ON VIEW idempotency.stats IS 'counters for each operation in this databa
 COMMENT ON VIEW idempotency.health IS 'the state of the purge and of the keys table';
 COMMENT ON VIEW idempotency.ttl_report IS 'each operation''s ttl beside how late its retries come';
 
+-- A label in Prometheus text format, which has these three escapes.
+CREATE FUNCTION idempotency._label(name text, value text) RETURNS text
+    LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('%s="%s"', name,
+                  replace(replace(replace(value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n'))
+$$;
+
+COMMENT ON FUNCTION idempotency._label IS 'internal: one escaped label for metrics()';
+
+-- Every series names its database, so that the output of several databases
+-- can go through one exporter.
 CREATE FUNCTION idempotency.metrics() RETURNS text
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h idempotency.health;
     -- The bounds of replay_age_histogram, in seconds.
     bounds constant text[] := '{1,10,60,600,3600,21600,86400,604800,+Inf}';
+    database_label text := idempotency._label('database', current_database());
     exposition text;
 BEGIN
     SELECT * INTO h FROM idempotency.health;
 
     WITH counters AS (
         SELECT c.*,
-               coalesce('operation="' || replace(replace(replace(c.operation,
-                            E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n') || '"',
-                        'overflow="true"') AS label
+               database_label || ',' ||
+               coalesce(idempotency._label('operation', c.operation), 'overflow="true"') AS labels
           FROM idempotency._counters() c
          WHERE h.preloaded
-    ), samples (family, type, help, series, value, place) AS (
-        SELECT family, type, help, '', value, 0
+    ), samples (family, type, help, suffix, labels, bucket, value) AS (
+        SELECT family, type, help, '', database_label, NULL::bigint, value
           FROM (VALUES
             ('preloaded', 'gauge', 'Whether the purge worker and the counters are loaded.', h.preloaded::int::numeric),
             ('last_purge_timestamp_seconds', 'gauge', 'When a purge last ran.', extract(epoch FROM h.last_purge_at)),
@@ -1177,7 +1188,7 @@ BEGIN
             ('table_size_bytes', 'gauge', 'Size of the keys table with its indexes.', h.table_size)
           ) v (family, type, help, value)
         UNION ALL
-        SELECT family, type, help, format('%s{%s}', suffix, label), value, 0
+        SELECT family, type, help, suffix, labels, NULL, value
           FROM counters, LATERAL (VALUES
             ('acquired_total', 'counter', 'Claims that acquired the key.', '', acquired::numeric),
             ('replayed_total', 'counter', 'Duplicates answered with the stored result.', '', replayed),
@@ -1198,15 +1209,14 @@ BEGIN
           ) v (family, type, help, suffix, value)
         UNION ALL
         SELECT 'replay_age_seconds', 'histogram', 'Age of results when replayed.',
-               format('_bucket{%s,le="%s"}', label, bounds[place]),
-               sum(replays) OVER (PARTITION BY label ORDER BY place), place
-          FROM counters, unnest(replay_age_histogram) WITH ORDINALITY b (replays, place)
+               '_bucket', labels, bucket, sum(replays) OVER (PARTITION BY labels ORDER BY bucket)
+          FROM counters, unnest(replay_age_histogram) WITH ORDINALITY b (replays, bucket)
     ), families AS (
         SELECT family,
                format(E'# HELP idempotency_%1$s %2$s\n# TYPE idempotency_%1$s %3$s\n', family, help, type) ||
-               string_agg(format(E'idempotency_%s%s %s\n', family, series, trim_scale(value)), ''
-                          ORDER BY substring(series FROM E'\\{(.*?)(?:,le="[^"]*")?\\}$') COLLATE "C",
-                                   place = 0, place, series COLLATE "C") AS lines
+               string_agg(format(E'idempotency_%s%s{%s%s} %s\n', family, suffix, labels,
+                                 ',' || idempotency._label('le', bounds[bucket]), trim_scale(value)),
+                          '' ORDER BY labels COLLATE "C", bucket, suffix) AS lines
           FROM samples
          WHERE value IS NOT NULL
          GROUP BY family, type, help
