@@ -57,9 +57,6 @@ for my $database (qw(small large))
 	sql('CREATE EXTENSION pg_idempotency');
 	load_workload();
 	sql("CALL bench.fill($SIZE{$database}, '1 h')");
-
-	# Reading every record sets its hint bits, as time would have.
-	expect_finished('extension', $SIZE{$database});
 }
 expect(
 	'both tables fit in shared buffers',

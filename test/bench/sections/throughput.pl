@@ -4,7 +4,7 @@ use v5.28;
 use warnings;
 use experimental 'signatures';
 
-use Bench::Cluster qw(load_workload expect);
+use Bench::Cluster qw(load_workload sql expect);
 use Bench::Driver  qw(pay);
 use Bench::Redis   qw(start_redis redis);
 use Bench::Section qw(scaled rounds ratio record_target record_table);
@@ -51,6 +51,8 @@ sub measure ($commit, $connections)
 my @rows;
 for my $commit (qw(asynchronous durable))
 {
+	# Durable commits get recycled WAL files, as on a server that has been up.
+	sql('CHECKPOINT');
 	for my $connections (1, 4, 16)
 	{
 		my $rate = measure($commit, $connections);
