@@ -32,9 +32,11 @@ $(BUILD)/libpgidem.a: $(OBJS)
 	rm -f $@
 	$(AR) rcs $@ $^
 
+# nodelete: a connection calls back into the library until it is closed.
 $(BUILD)/$(SHARED): $(OBJS) exports.map
 	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) \
-		-Wl,--version-script=exports.map -o $@ $(OBJS) $(LIBPQ_LIBS)
+		-Wl,--version-script=exports.map -Wl,-z,nodelete \
+		-o $@ $(OBJS) $(LIBPQ_LIBS)
 	ln -sf $(SHARED) $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $(BUILD)/libpgidem.so
 

@@ -26,9 +26,16 @@
 #include <libpq-fe.h>
 
 #ifdef __cplusplus
-extern "C"
-{
+#define PGIDEM_BEGIN_DECLS                                                    \
+	extern "C"                                                                \
+	{
+#define PGIDEM_END_DECLS }
+#else
+#define PGIDEM_BEGIN_DECLS
+#define PGIDEM_END_DECLS
 #endif
+
+PGIDEM_BEGIN_DECLS
 
 #define PGIDEM_FINGERPRINT_SIZE 32 /* bytes */
 #define PGIDEM_UUID_SIZE 37		   /* a UUID as text, with its NUL */
@@ -383,8 +390,6 @@ const pgidem_problem *pgidem_error_problem(pgidem_error error);
 /* Seconds for a Retry-After header, rounded up; 0 means "send none". */
 int64_t pgidem_retry_after_seconds(const pgidem_result *result);
 
-#ifdef __cplusplus
-}
-#endif
+PGIDEM_END_DECLS
 
 #endif /* PGIDEM_H */
