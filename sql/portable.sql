@@ -540,8 +540,7 @@ BEGIN
            AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
             RETURN idempotency._answer('in_progress', NULL, at);
         ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND old.ours
-              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at)
-              AND (call <> 'recover' OR old.takeover) THEN
+              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at) THEN
             outcome := 'in_progress';
         ELSIF outcome IN ('available', 'in_doubt') AND old.change = 'open' THEN
             outcome := 'in_progress';
