@@ -40,6 +40,17 @@ typedef struct Pass
 	bool new_entries;			 /* entries that no earlier pass has met */
 } Pass;
 
+/*
+ * Where we last inserted a row.  An owner usually finishes in the transaction
+ * that claimed, and can then skip the index.  This is only ever a short cut.
+ */
+static struct
+{
+	uint64 generation; /* of the table's shape */
+	TransactionId xid;
+	ItemPointerData tid;
+} last_insert;
+
 /* Open the table, and keep it locked until the transaction ends */
 bool
 store_open_if_installed(KeyStore *store, LOCKMODE mode)
@@ -278,10 +289,51 @@ store_find_or_reserve(KeyStore *store, text *scope, text *key)
 	return seen;
 }
 
+/* Note where this transaction has just inserted a row */
+void
+store_remember_insert(const KeyStore *store, ItemPointer tid)
+{
+	last_insert.generation = store->shape.generation;
+	last_insert.xid = GetCurrentTransactionId();
+	last_insert.tid = *tid;
+}
+
+/*
+ * Find the key if it is the last that this transaction inserted.  No other
+ * can have changed that row, and its TID holds unless the table was rewritten.
+ */
+static bool
+find_last_insert(KeyStore *store, text *scope, text *key)
+{
+	ItemPointerData tid = last_insert.tid;
+	IndexFetchTableData *fetch;
+	bool call_again = false;
+	bool found;
+
+	if (last_insert.generation != store->shape.generation ||
+		!TransactionIdIsCurrentTransactionId(last_insert.xid))
+		return false;
+
+	/* As from an index: follow HOT updates, and prune to make room for one. */
+	fetch = table_index_fetch_begin(store->table);
+	found = table_index_fetch_tuple(fetch, &tid, SnapshotSelf, store->slot,
+									&call_again, NULL);
+	table_index_fetch_end(fetch);
+	if (!found)
+		return false;
+
+	record_from_slot(&store->record, store->slot);
+	return same_bytes(store->record.key, key) &&
+		   same_bytes(store->record.scope, scope);
+}
+
 /* Look a key up, once no other transaction is changing it */
 Sighting
 store_find_settled(KeyStore *store, text *scope, text *key)
 {
+	if (find_last_insert(store, scope, key))
+		return (Sighting){.record = &store->record, .ours = true};
+
 	for (;;)
 	{
 		Sighting seen = store_find(store, scope, key);

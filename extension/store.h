@@ -39,6 +39,7 @@ extern Sighting store_find(KeyStore *store, text *scope, text *key);
 extern Sighting store_find_or_reserve(KeyStore *store, text *scope, text *key);
 extern Sighting store_find_settled(KeyStore *store, text *scope, text *key);
 extern void store_unlock_key(KeyStore *store);
+extern void store_remember_insert(const KeyStore *store, ItemPointer tid);
 extern void store_require_visible(KeyStore *store, const Sighting *seen);
 
 /* store_write.c */

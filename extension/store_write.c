@@ -98,7 +98,10 @@ write_directly(KeyStore *store, CmdType command, const KeyRecord *record)
 	tuple = heap_form_tuple(RelationGetDescr(store->table), values, nulls);
 
 	if (command == CMD_INSERT)
+	{
 		simple_heap_insert(store->table, tuple);
+		store_remember_insert(store, &tuple->t_self);
+	}
 	else
 	{
 		CheckCmdReplicaIdentity(store->table, CMD_UPDATE);
