@@ -119,7 +119,8 @@ decide_recover(const Sighting *seen, TimestampTz now)
 
 	if (record != NULL)
 	{
-		if (!seen->being_acquired && record_is_in_doubt(record, now))
+		if (!seen->being_acquired && !seen->ours &&
+			record_is_in_doubt(record, now))
 			return acquire(seen, ACQUIRE_TAKEOVER, record);
 		original.operation = record->operation;
 		original.fingerprint = record->fingerprint;

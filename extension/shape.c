@@ -27,6 +27,14 @@
 #include "record.h"
 #include "shape.h"
 
+/* How well an index serves a purpose, from worst to best */
+typedef enum IndexFit
+{
+	FIT_NONE,
+	FIT_READY,
+	FIT_VALID
+} IndexFit;
+
 static const ColumnShape key_columns[NUM_KEY_COLUMNS] = {
 	[COL_CREATED_AT] = {"created_at", TIMESTAMPTZOID, true},
 	[COL_PURGE_AFTER] = {"purge_after", TIMESTAMPTZOID, true},
@@ -111,23 +119,53 @@ is_distributed(Relation table)
 	return found;
 }
 
-/* Whether an index is an ordinary ascending B-tree on consecutive columns */
-static bool
-index_covers(Oid index_id, KeyColumn first, int count, bool unique)
+/*
+ * Whether an index is an ordinary ascending B-tree on consecutive columns.
+ *
+ * REINDEX CONCURRENTLY can swap it for its successor even as we look, so it
+ * need not be valid: it is kept up to date for as long as we hold the table.
+ */
+static IndexFit
+index_fit(Oid index_id, KeyColumn first, int count, bool unique)
 {
 	Relation index = index_open(index_id, AccessShareLock);
 	Form_pg_index form = index->rd_index;
-	bool covers = index->rd_rel->relam == BTREE_AM_OID && form->indisvalid &&
-				  form->indnatts == count && form->indnkeyatts == count &&
-				  form->indisunique == unique && !form->indisexclusion &&
-				  RelationGetIndexPredicate(index) == NIL;
+	IndexFit fit = form->indisvalid ? FIT_VALID : FIT_READY;
 
-	for (int i = 0; covers && i < count; i++)
-		covers = form->indkey.values[i] == first + i + 1 &&
-				 index->rd_indoption[i] == 0;
+	if (index->rd_rel->relam != BTREE_AM_OID || !form->indisready ||
+		form->indnatts != count || form->indnkeyatts != count ||
+		form->indisunique != unique || form->indisexclusion ||
+		RelationGetIndexPredicate(index) != NIL)
+		fit = FIT_NONE;
+
+	for (int i = 0; fit != FIT_NONE && i < count; i++)
+		if (form->indkey.values[i] != first + i + 1 ||
+			index->rd_indoption[i] != 0)
+			fit = FIT_NONE;
 
 	index_close(index, AccessShareLock);
-	return covers;
+	return fit;
+}
+
+/* The best of the table's indexes for the purge, or InvalidOid */
+static Oid
+find_purge_index(List *indexes)
+{
+	Oid best = InvalidOid;
+	IndexFit best_fit = FIT_NONE;
+	ListCell *cell;
+
+	foreach(cell, indexes)
+	{
+		IndexFit fit = index_fit(lfirst_oid(cell), COL_PURGE_AFTER, 1, false);
+
+		if (fit > best_fit)
+		{
+			best = lfirst_oid(cell);
+			best_fit = fit;
+		}
+	}
+	return best;
 }
 
 /* Whether the table has a constraint that it was not installed with */
@@ -148,7 +186,6 @@ static void
 examine(Relation table, TableShape *shape)
 {
 	List *indexes;
-	ListCell *cell;
 
 	if (table->rd_rel->relkind != RELKIND_RELATION ||
 		table->rd_rel->relam != HEAP_TABLE_AM_OID ||
@@ -160,15 +197,11 @@ examine(Relation table, TableShape *shape)
 
 	shape->primary_key = compat_primary_key(table);
 	if (!OidIsValid(shape->primary_key) ||
-		!index_covers(shape->primary_key, COL_SCOPE, 2, true))
+		index_fit(shape->primary_key, COL_SCOPE, 2, true) == FIT_NONE)
 		refuse_table(table, "Its primary key is not (scope, key).");
 
 	indexes = RelationGetIndexList(table);
-	shape->purge_index = InvalidOid;
-	foreach(cell, indexes)
-		if (index_covers(lfirst_oid(cell), COL_PURGE_AFTER, 1, false))
-			shape->purge_index = lfirst_oid(cell);
-
+	shape->purge_index = find_purge_index(indexes);
 	shape->plain = list_length(indexes) == 2 &&
 				   OidIsValid(shape->purge_index) && table->trigdesc == NULL &&
 				   RelationGetNumberOfAttributes(table) == NUM_KEY_COLUMNS &&

@@ -37,7 +37,7 @@ typedef struct Pass
 	ItemPointerData committed;	 /* a version that the writer is replacing */
 	bool uncommitted;			 /* a version that the writer has made */
 	pg_uuid_t uncommitted_token; /* the token of the latest such version */
-	bool new_entries;			 /* entries that no earlier pass has met */
+	bool new_entries;			 /* dead entries that no earlier pass met */
 } Pass;
 
 /*
@@ -141,16 +141,19 @@ scan_once(KeyStore *store, IndexScanDesc scan, List **entries)
 	while ((tid = index_getnext_tid(scan, ForwardScanDirection)) != NULL)
 	{
 		ItemPointerData entry = *tid;
+		bool dead = true;
 
 		while (index_fetch_heap(scan, store->slot))
 		{
+			dead = false;
 			note_version(store, scan->xs_snapshot, &pass);
 			if (pass.settled)
 				return pass;
 			if (!scan->xs_heap_continue)
 				break;
 		}
-		pass.new_entries |= remember_entry(entries, &entry);
+		if (dead && remember_entry(entries, &entry))
+			pass.new_entries = true;
 	}
 	return pass;
 }
