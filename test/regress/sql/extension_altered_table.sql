@@ -45,3 +45,12 @@ SELECT change, pg_temp.after(change) FROM (VALUES
     ('CLUSTER KEYS USING idempotency_keys_pkey')) v (change);
 
 SELECT outcome, result FROM idempotency.claim('altered', 'completed', fp('a'), 'pay');
+
+-- REINDEX CONCURRENTLY marks the old index invalid, and a connection may hear
+-- of that before it hears of the new one.  The old one still serves.
+\connect
+BEGIN;
+SELECT count(*) FROM idempotency.idempotency_keys WHERE scope = 'altered';
+UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'idempotency.idempotency_keys_pkey'::regclass;
+SELECT outcome FROM idempotency.verify('altered', 'completed', fp('a'), 'pay');
+ROLLBACK;
