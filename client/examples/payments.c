@@ -1,0 +1,415 @@
+/*
+ * payments.c
+ *		An HTTP payments service that honours the Idempotency-Key header.
+ *
+ * Usage: payments PORT
+ *
+ * It listens on loopback (port 0 is any), and connects as libpq's environment
+ * says to a database that has payments.sql.  It keeps no state, so any number
+ * of instances may share the database.  "make serve" runs it.
+ *
+ * The Client-Id header stands in for authentication.  In a real service the
+ * scope must come from the caller's credentials, never from the caller's word.
+ */
+#include <arpa/inet.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include <jansson.h>
+#include <microhttpd.h>
+#include <pgidem.h>
+
+#define THREADS 8
+#define MAX_BODY 65536
+#define MAX_CLIENT 255
+#define NAME_CHARACTERS                                                       \
+	"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._@-"
+
+#define PROBLEM(status, title, code, detail)                                  \
+	{                                                                         \
+		status, "{\"status\":" #status ",\"title\":\"" title                  \
+				"\",\"code\":\"" code "\",\"detail\":\"" detail "\"}\n"       \
+	}
+
+static const pgidem_problem bad_client = PROBLEM(
+	400, "Bad Request", "invalid_client",
+	"Send one Client-Id header of 1 to 255 letters, digits or . _ @ - signs.");
+static const pgidem_problem bad_json = PROBLEM(
+	400, "Bad Request", "invalid_json",
+	"The body must be JSON in UTF-8, nested up to 1000 levels, with no NUL.");
+static const pgidem_problem not_found =
+	PROBLEM(404, "Not Found", "no_such_path",
+			"The paths are /payments and /payments/{id}.");
+static const pgidem_problem bad_method =
+	PROBLEM(405, "Method Not Allowed", "wrong_method",
+			"Use POST /payments or GET /payments/{id}.");
+static const pgidem_problem too_large =
+	PROBLEM(413, "Content Too Large", "body_too_large",
+			"The body must be at most 65536 bytes.");
+
+/* One HTTP request. */
+typedef struct Request
+{
+	struct MHD_Connection *http;
+	int key_headers;
+	int client_headers;
+	char client[MAX_CLIENT + 1];
+	PGresult *rejection; /* why create_payment() would not try */
+	size_t length;		 /* of all that was sent, even past MAX_BODY */
+	char body[MAX_BODY + 1];
+} Request;
+
+/* Each thread's handle. */
+static pthread_key_t handle_key;
+
+static void
+close_handle(void *db)
+{
+	PQfinish(pgidem_conn(db));
+	pgidem_free(db);
+}
+
+/* This thread's handle, connected if possible, or NULL. */
+static pgidem *
+database(void)
+{
+	pgidem *db = pthread_getspecific(handle_key);
+	PGconn *conn;
+
+	if (db != NULL)
+	{
+		if (PQstatus(pgidem_conn(db)) != CONNECTION_OK)
+			PQreset(pgidem_conn(db));
+		return db;
+	}
+	conn = PQconnectdb("client_encoding=UTF8 connect_timeout=10");
+	if ((db = pgidem_new(conn, 0)) == NULL)
+		PQfinish(conn);
+	pthread_setspecific(handle_key, db);
+	return db;
+}
+
+/* Send a response with the headers in a JSON object, and maybe one more. */
+static enum MHD_Result
+reply(Request *request, int status, const char *headers_json, const char *body,
+	  const char *extra_name, const char *extra_value)
+{
+	json_t *headers = json_loads(headers_json, 0, NULL);
+	struct MHD_Response *response = MHD_create_response_from_buffer(
+		strlen(body), (void *) body, MHD_RESPMEM_MUST_COPY);
+	bool ok = headers != NULL && response != NULL;
+
+	for (void *i = json_object_iter(headers); ok && i != NULL;
+		 i = json_object_iter_next(headers, i))
+		ok = MHD_add_response_header(
+			response, json_object_iter_key(i),
+			json_string_value(json_object_iter_value(i)));
+	if (ok && extra_name != NULL)
+		ok = MHD_add_response_header(response, extra_name, extra_value);
+	ok = ok && MHD_queue_response(request->http, status, response);
+
+	MHD_destroy_response(response);
+	json_decref(headers);
+	return ok ? MHD_YES : MHD_NO;
+}
+
+/* Send a row of the SQL type "response". */
+static enum MHD_Result
+reply_with_row(Request *request, const PGresult *row)
+{
+	return reply(request, (int) strtol(PQgetvalue(row, 0, 0), NULL, 10),
+				 PQgetvalue(row, 0, 1), PQgetvalue(row, 0, 2), NULL, NULL);
+}
+
+static enum MHD_Result
+refuse_with(Request *request, const pgidem_problem *problem, const char *name,
+			const char *value)
+{
+	return reply(request, problem->status,
+				 "{\"Content-Type\": \"" PGIDEM_PROBLEM_CONTENT_TYPE "\"}",
+				 problem->body, name, value);
+}
+
+static enum MHD_Result
+refuse(Request *request, const pgidem_problem *problem)
+{
+	return refuse_with(request, problem, NULL, NULL);
+}
+
+/* Log only the kind of error: the server's message might quote a request. */
+static enum MHD_Result
+report_error(Request *request, pgidem *db, pgidem_error error)
+{
+	const pgidem_problem *problem = pgidem_error_problem(error);
+
+	fprintf(stderr, "payments: %s %s\n", pgidem_error_name(error),
+			pgidem_sqlstate(db));
+	return refuse_with(request, problem,
+					   problem->status == 503 ? "Retry-After" : NULL, "1");
+}
+
+/* Call a function of payments.sql for the request's client. */
+static PGresult *
+call(pgidem *db, const char *sql, const Request *request, const char *argument)
+{
+	const char *values[] = {request->client, argument};
+
+	return PQexecParams(pgidem_conn(db), sql, 2, NULL, values, NULL, NULL, 0);
+}
+
+/* The work, run only for the key's owner, in the claim's transaction. */
+static pgidem_verdict
+create_payment(pgidem *db, pgidem_result *claim, void *arg)
+{
+	Request *request = arg;
+	PGresult *row = call(db, "SELECT * FROM create_payment($1, $2)", request,
+						 request->body);
+	pgidem_response response = {0};
+
+	if (pgidem_check(db, row) != PGIDEM_OK)
+	{
+		PQclear(row);
+		return PGIDEM_ABORT;
+	}
+
+	/* A request that was not understood leaves its key free for a fix. */
+	response.status = (int) strtol(PQgetvalue(row, 0, 0), NULL, 10);
+	if (response.status == MHD_HTTP_BAD_REQUEST)
+	{
+		request->rejection = row;
+		return PGIDEM_RELEASE;
+	}
+
+	response.json = PQgetvalue(row, 0, 1);
+	response.body = PQgetvalue(row, 0, 2);
+	response.body_length = PQgetlength(row, 0, 2);
+	pgidem_respond(claim, &response);
+	PQclear(row);
+	return response.status < 400 ? PGIDEM_COMPLETE : PGIDEM_FAIL;
+}
+
+/* A first answer and a replay are sent from the same stored response. */
+static enum MHD_Result
+answer(Request *request, const pgidem_result *result)
+{
+	pgidem_outcome outcome = pgidem_result_outcome(result);
+	const pgidem_problem *problem = pgidem_outcome_problem(outcome);
+	long long wait = pgidem_retry_after_seconds(result);
+	char seconds[24];
+
+	if (problem == NULL)
+		return reply(
+			request, pgidem_result_status(result), pgidem_result_json(result),
+			pgidem_result_body(result, NULL),
+			outcome == PGIDEM_REPLAY ? "Idempotent-Replayed" : NULL, "true");
+
+	snprintf(seconds, sizeof(seconds), "%lld", wait);
+	return refuse_with(request, problem, wait > 0 ? "Retry-After" : NULL,
+					   seconds);
+}
+
+static enum MHD_Result
+post_payment(Request *request, pgidem *db)
+{
+	const char *header = MHD_lookup_connection_value(
+		request->http, MHD_HEADER_KIND, "Idempotency-Key");
+	char key[PGIDEM_KEY_SIZE];
+	pgidem_key_status status =
+		pgidem_parse_key(header, header ? strlen(header) : 0, key);
+	pgidem_request claim = {.scope = request->client,
+							.key = key,
+							.operation = "POST /payments",
+							.json = request->body};
+	pgidem_result *result;
+	pgidem_error error;
+	enum MHD_Result sent;
+
+	if (request->key_headers > 1)
+		status = PGIDEM_KEY_MULTIPLE;
+	if (status != PGIDEM_KEY_OK)
+		return refuse(request, pgidem_key_problem(status));
+	if (strlen(request->body) != request->length)
+		return refuse(request, &bad_json);
+
+	/* The server parses the body to fingerprint it, before it takes the key.
+	 */
+	error = pgidem_run(db, &claim, create_payment, request, &result);
+	if (request->rejection != NULL)
+		return reply_with_row(request, request->rejection);
+	if (error == PGIDEM_ERR_INVALID || error == PGIDEM_ERR_LIMIT)
+		return refuse(request, &bad_json);
+	if (error != PGIDEM_OK)
+		return report_error(request, db, error);
+
+	sent = answer(request, result);
+	pgidem_result_free(result);
+	return sent;
+}
+
+static enum MHD_Result
+get_payment(Request *request, pgidem *db, const char *id)
+{
+	PGresult *row =
+		call(db, "SELECT * FROM read_payment($1, $2)", request, id);
+	pgidem_error error = pgidem_check(db, row);
+	enum MHD_Result sent;
+
+	if (error == PGIDEM_OK)
+		sent = reply_with_row(request, row);
+	else if (error == PGIDEM_ERR_INVALID)
+		sent = refuse(request, &not_found);
+	else
+		sent = report_error(request, db, error);
+	PQclear(row);
+	return sent;
+}
+
+/* Count the headers that must not be repeated, and take a valid client. */
+static enum MHD_Result
+note_header(void *arg, enum MHD_ValueKind kind, const char *name,
+			const char *value)
+{
+	Request *request = arg;
+	size_t length = strspn(value, NAME_CHARACTERS);
+
+	(void) kind;
+	if (strcasecmp(name, "Idempotency-Key") == 0)
+		request->key_headers++;
+	else if (strcasecmp(name, "Client-Id") == 0)
+	{
+		request->client_headers++;
+		if (length <= MAX_CLIENT &&
+			value[length + strspn(value + length, " \t")] == '\0')
+			memcpy(request->client, value, length);
+	}
+	return MHD_YES;
+}
+
+static enum MHD_Result
+route(Request *request, const char *method, const char *path)
+{
+	static const char item[] = "/payments/";
+	bool posts = strcmp(path, "/payments") == 0 || strcmp(path, item) == 0;
+	const char *allowed = posts ? "POST" : "GET";
+	pgidem *db;
+
+	if (!posts && strncmp(path, item, strlen(item)) != 0)
+		return refuse(request, &not_found);
+	if (strcmp(method, allowed) != 0)
+		return refuse_with(request, &bad_method, "Allow", allowed);
+	if (request->length > MAX_BODY)
+		return refuse(request, &too_large);
+
+	MHD_get_connection_values(request->http, MHD_HEADER_KIND, note_header,
+							  request);
+	if (request->client_headers != 1 || request->client[0] == '\0')
+		return refuse(request, &bad_client);
+
+	if ((db = database()) == NULL)
+		return MHD_NO;
+	return posts ? post_payment(request, db)
+				 : get_payment(request, db, path + strlen(item));
+}
+
+/* Called with the headers, then with each piece of the body, then once more.
+ */
+static enum MHD_Result
+receive(void *unused, struct MHD_Connection *http, const char *path,
+		const char *method, const char *version, const char *data,
+		size_t *size, void **state)
+{
+	Request *request = *state;
+	const char *declared;
+
+	(void) unused;
+	(void) version;
+	if (request == NULL)
+	{
+		if ((*state = request = calloc(1, sizeof(Request))) == NULL)
+			return MHD_NO;
+		request->http = http;
+		declared = MHD_lookup_connection_value(http, MHD_HEADER_KIND,
+											   "Content-Length");
+		if (declared != NULL && strtoull(declared, NULL, 10) > MAX_BODY)
+			return refuse(request, &too_large);
+		return MHD_YES;
+	}
+	if (*size == 0)
+		return route(request, method, path);
+
+	/* A chunked body can be answered only at its end: hang up on a long one.
+	 */
+	if (request->length + *size <= MAX_BODY)
+		memcpy(request->body + request->length, data, *size);
+	request->length += *size;
+	*size = 0;
+	return request->length <= 16 * MAX_BODY ? MHD_YES : MHD_NO;
+}
+
+static void
+forget(void *unused, struct MHD_Connection *http, void **state,
+	   enum MHD_RequestTerminationCode why)
+{
+	Request *request = *state;
+
+	(void) unused;
+	(void) http;
+	(void) why;
+	if (request != NULL)
+		PQclear(request->rejection);
+	free(request);
+	*state = NULL;
+}
+
+int
+main(int argc, char **argv)
+{
+	struct sockaddr_in address = {.sin_family = AF_INET};
+	struct MHD_Daemon *server;
+	char *end = NULL;
+	long port = argc == 2 ? strtol(argv[1], &end, 10) : -1;
+	sigset_t stop;
+	int received;
+
+	if (port < 0 || port > 65535 || end == argv[1] || *end != '\0')
+	{
+		fputs("Usage: payments PORT, from 0 (any) to 65535\n", stderr);
+		return 2;
+	}
+	address.sin_port = htons(port);
+	address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+
+	/* Block these first, so that the threads leave them to sigwait(). */
+	sigemptyset(&stop);
+	sigaddset(&stop, SIGINT);
+	sigaddset(&stop, SIGTERM);
+	pthread_sigmask(SIG_BLOCK, &stop, NULL);
+	pthread_key_create(&handle_key, close_handle);
+
+	/* clang-format off */
+	server = MHD_start_daemon(
+		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, receive, NULL,
+		MHD_OPTION_SOCK_ADDR, &address,
+		MHD_OPTION_THREAD_POOL_SIZE, THREADS,
+		MHD_OPTION_CONNECTION_TIMEOUT, 30,
+		MHD_OPTION_NOTIFY_COMPLETED, forget, NULL,
+		MHD_OPTION_END);
+	/* clang-format on */
+	if (server == NULL)
+	{
+		fprintf(stderr, "payments: cannot listen on port %ld: is it in use?\n",
+				port);
+		return 1;
+	}
+	printf("Listening on http://127.0.0.1:%d\n",
+		   MHD_get_daemon_info(server, MHD_DAEMON_INFO_BIND_PORT)->port);
+	fflush(stdout);
+
+	sigwait(&stop, &received);
+	MHD_stop_daemon(server);
+	return 0;
+}
