@@ -8,6 +8,7 @@ step running    { CALL arrange('running'); }
 step lapsed     { CALL arrange('lapsed'); }
 step expired    { CALL arrange('expired'); }
 step doubt      { CALL arrange('in doubt'); }
+step briefly    { SELECT pg_sleep(0.01) FROM idempotency.claim('s', 'k', NULL, lease => '1 ms', takeover => true, token => tok(0)); }
 step complete   { SELECT try($$idempotency.complete('s', 'k', tok(0), '"owner"')$$); }
 step release    { SELECT try($$idempotency.release('s', 'k', tok(0))$$); }
 step extend     { SELECT try($$idempotency.extend('s', 'k', tok(0)) > now()$$); }
@@ -24,6 +25,7 @@ step heartbeat  { BEGIN; SELECT idempotency.extend('s', 'k', tok(0)) > now() AS 
 step erasing    { BEGIN; SELECT idempotency.erase('s', subject => 'ada'); }
 step locking    { BEGIN; SELECT key FROM idempotency.idempotency_keys FOR SHARE; }
 step take_locked { SELECT claim(1); }
+step claiming   { BEGIN; SELECT claim(0); }
 step finish     { SELECT idempotency.complete('s', 'k', tok(1), '"rival"'); }
 step commit     { COMMIT; }
 step rollback   { ROLLBACK; }
@@ -46,11 +48,18 @@ permutation running different release commit record
 permutation running different complete rollback record
 permutation running heartbeat complete commit record
 
+# The claim itself has yet to commit.
+permutation claiming complete commit record
+permutation claiming complete rollback record
+
 # A payload never outlives an erase, whichever comes first.
 permutation running erasing complete commit record
 permutation running erasing checkpoint commit record
 permutation running different erase commit record
 permutation expired take_over erase finish commit record
+
+# The owner's own earlier claim gives it no short cut past the rival.
+permutation briefly take_over complete commit record
 
 # The record changes while the owner is queued behind a mere lock.
 permutation lapsed locking complete take_locked commit record

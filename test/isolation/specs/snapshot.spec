@@ -30,3 +30,6 @@ permutation released repeatable a_run b_duplicate b_commit
 permutation lapsed serializable a_extend b_duplicate b_commit
 permutation lapsed repeatable a_claim b_replaced b_commit
 permutation running repeatable a_extend b_complete b_commit b_complete
+
+# A claim that is newer than the snapshot is not mistaken for a lost one.
+permutation repeatable running b_complete b_commit b_complete

@@ -99,6 +99,24 @@ SELECT pg_sleep(0.01);
 SELECT idempotency.complete('self', 'slow', :'token');
 COMMIT;
 
+-- A transaction finishes the claim that it names, in any order, and wherever
+-- the row has gone in the meantime.
+BEGIN;
+SELECT outcome FROM (VALUES ('order', 'a'), ('order', 'b'), ('order, too', 'b')) v (scope, key),
+       idempotency.claim(scope, key, NULL, token => tok('first'));
+SELECT idempotency.complete('order', 'b', tok('first'), status => 2);
+SELECT try($$SELECT idempotency.complete('order, too', 'a', tok('first'))$$);
+SELECT count(idempotency.checkpoint('order, too', 'b', tok('first'), to_jsonb(i))) FROM generate_series(1, 300) i;
+SELECT idempotency.complete('order, too', 'b', tok('first'), status => 3);
+SELECT scope, key, state, status FROM idempotency.idempotency_keys WHERE scope LIKE 'order%' ORDER BY 1, 2;
+SELECT token FROM idempotency.claim('order', 'truncated', NULL) \gset
+TRUNCATE idempotency.idempotency_keys;
+SELECT try($$SELECT idempotency.complete('order', 'truncated', %L)$$, :'token');
+SELECT token FROM idempotency.claim('order', 'truncated', NULL) \gset
+TRUNCATE idempotency.idempotency_keys;
+SELECT try($$SELECT idempotency.complete('order', 'truncated', %L)$$, :'token');
+ROLLBACK;
+
 -- Every call that may write refuses a read-only transaction, whatever it would have found.
 BEGIN READ ONLY;
 SELECT call, try('SELECT idempotency.' || call)
