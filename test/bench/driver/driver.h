@@ -61,7 +61,8 @@ typedef struct Load
 	pthread_barrier_t barrier; /* passed twice: when warm, and to start */
 	double start;
 	atomic_long sent;
-	atomic_long waiting; /* duplicates that have no answer yet */
+	atomic_long waiting;	 /* duplicates that have no answer yet */
+	atomic_bool has_figures; /* some request has been timed */
 	atomic_bool stop;
 } Load;
 
@@ -106,7 +107,7 @@ PGresult *execute(Worker *worker, Statement statement,
 				  const char *const *values);
 void enqueue(Worker *worker, Statement statement, const char *const *values);
 PGresult *send_pair(Worker *worker);
-int get_integer(const PGresult *result, int column);
+int decode_integer(const char *bytes);
 void insert_payment(Worker *worker, const Request *request);
 
 /* The flows, from flow_*.c */

@@ -26,8 +26,8 @@ serve_select(Worker *worker, const Request *request)
 		memcmp(PQgetvalue(row, 0, 0), request->fingerprint,
 			   PGIDEM_FINGERPRINT_SIZE) != 0)
 		errx(1, "key %s has another fingerprint", request->key);
-	check_replay(request, get_integer(row, 1), PQgetvalue(row, 0, 2),
-				 PQgetlength(row, 0, 2));
+	check_replay(request, decode_integer(PQgetvalue(row, 0, 1)),
+				 PQgetvalue(row, 0, 2), PQgetlength(row, 0, 2));
 	PQclear(row);
 	return REPLAYED;
 }

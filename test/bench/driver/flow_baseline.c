@@ -1,20 +1,29 @@
 /*
  * flow_baseline.c
  *		The hand-written functions of baseline.sql.
+ *
+ * libpgidem spares the server a tuplestore by calling claim() in the target
+ * list and taking its answer as one composite value, so we do the same.
  */
 #include <arpa/inet.h>
 #include <string.h>
 
 #include "driver.h"
 
-/* The columns of baseline.claim(). */
+/* The fields of baseline.claim()'s answer. */
 enum
 {
-	OUTCOME_COLUMN,
-	TOKEN_COLUMN,
-	STATUS_COLUMN,
-	BODY_COLUMN
+	OUTCOME_FIELD,
+	TOKEN_FIELD,
+	STATUS_FIELD,
+	BODY_FIELD
 };
+
+typedef struct Field
+{
+	const char *bytes;
+	int length; /* -1 for NULL */
+} Field;
 
 #define CLAIM_VALUES(request)                                                 \
 	((const char *[]){SCOPE, (request)->key,                                  \
@@ -22,21 +31,47 @@ enum
 
 #define COMPLETE_VALUES(request, claim)                                       \
 	((const char *[]){                                                        \
-		SCOPE, (request)->key, PQgetvalue(claim, 0, TOKEN_COLUMN),            \
+		SCOPE, (request)->key, get_field(claim, TOKEN_FIELD).bytes,           \
 		(const char *) &(uint32_t){htonl(STATUS)}, (request)->response})
+
+/* A binary composite is a count, then each field's type, length and bytes. */
+static Field
+get_field(const PGresult *claim, int number)
+{
+	Field field = {PQgetvalue(claim, 0, 0), 4};
+
+	for (int i = 0; i <= number; i++)
+	{
+		const char *header =
+			field.bytes + (field.length > 0 ? field.length : 0);
+
+		field = (Field){header + 8, decode_integer(header + 4)};
+	}
+	return field;
+}
+
+static bool
+answers(const PGresult *claim, const char *outcome)
+{
+	Field field = get_field(claim, OUTCOME_FIELD);
+
+	return field.length == (int) strlen(outcome) &&
+		   memcmp(field.bytes, outcome, field.length) == 0;
+}
 
 static Outcome
 read_outcome(const Request *request, const PGresult *claim)
 {
-	const char *answer = PQgetvalue(claim, 0, OUTCOME_COLUMN);
+	Field body;
 
-	if (strcmp(answer, "acquired") == 0)
+	if (answers(claim, "acquired"))
 		return ACQUIRED;
-	if (strcmp(answer, "replay") != 0)
-		errx(1, "the baseline answered %s", answer);
-	return check_replay(request, get_integer(claim, STATUS_COLUMN),
-						PQgetvalue(claim, 0, BODY_COLUMN),
-						PQgetlength(claim, 0, BODY_COLUMN));
+	if (!answers(claim, "replay"))
+		errx(1, "the baseline neither acquired nor replayed %s", request->key);
+	body = get_field(claim, BODY_FIELD);
+	return check_replay(request,
+						decode_integer(get_field(claim, STATUS_FIELD).bytes),
+						body.bytes, body.length);
 }
 
 /* A round trip for each statement: five for a new key. */

@@ -93,6 +93,11 @@ run_for_time(Load *load)
 
 	start_clock(load);
 	poll(&input, 1, (int) load->milliseconds);
+
+	/* Only duplicates are a reason for a rate of zero; a busy machine is not.
+	 */
+	while (load->duplicates == 0 && !load->has_figures)
+		usleep(1000);
 	load->stop = true;
 	elapsed = now() - load->start;
 	unanswered = load->waiting;

@@ -28,7 +28,7 @@ static const struct
 		 2,
 		 {sizeof(uint32_t), KEY_LENGTH}},
 	[BASELINE_CLAIM] = {"claim",
-						"SELECT * FROM baseline.claim($1, $2, $3, $4)",
+						"SELECT baseline.claim($1, $2, $3, $4)",
 						4,
 						{LENGTH_OF(SCOPE), KEY_LENGTH, PGIDEM_FINGERPRINT_SIZE,
 						 LENGTH_OF(OPERATION)}},
@@ -123,14 +123,13 @@ send_pair(Worker *worker)
 	return second;
 }
 
-/* Reads an integer column, or gives 0 for NULL. */
+/* Reads a binary integer. */
 int
-get_integer(const PGresult *result, int column)
+decode_integer(const char *bytes)
 {
-	uint32_t value = 0;
+	uint32_t value;
 
-	if (PQgetlength(result, 0, column) == sizeof value)
-		memcpy(&value, PQgetvalue(result, 0, column), sizeof value);
+	memcpy(&value, bytes, sizeof value);
 	return (int) ntohl(value);
 }
 

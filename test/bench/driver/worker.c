@@ -91,6 +91,7 @@ record_latency(Worker *worker, double seconds)
 		if (grown == NULL)
 			errx(1, "out of memory");
 		worker->latencies = grown;
+		worker->load->has_figures = true;
 	}
 	worker->latencies[worker->timed++] = (float) (seconds * 1e6);
 }
