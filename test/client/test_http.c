@@ -1,0 +1,194 @@
+/*
+ * test_http.c
+ *		The header parser, problem bodies and random keys.
+ *
+ * The server does the tests' reading of JSON.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "support.h"
+
+static char key[PGIDEM_KEY_SIZE];
+
+static pgidem_key_status
+parse(const char *value)
+{
+	return pgidem_parse_key(value, strlen(value), key);
+}
+
+START_TEST(quoted_and_bare_give_one_key)
+{
+	static const char *const cases[][2] = {
+		{"8e03978e-40d5-43e8", "8e03978e-40d5-43e8"},
+		{"\"8e03978e-40d5-43e8\"", "8e03978e-40d5-43e8"},
+		{" \t abc \r\n", "abc"},
+		{" \"abc\"\t", "abc"},
+		{"Order 7", "Order 7"},
+		{"\" a \"", " a "},
+		{"a\\b", "a\\b"},
+		{"\"a\\\\b\"", "a\\b"},
+		{"\"a,\\\"b\"", "a,\"b"},
+		{"YQ==;it's", "YQ==;it's"},
+	};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++)
+	{
+		ck_assert_int_eq(parse(cases[i][0]), PGIDEM_KEY_OK);
+		ck_assert_str_eq(key, cases[i][1]);
+	}
+}
+END_TEST
+
+START_TEST(a_bad_header_is_refused_with_its_reason)
+{
+	static const struct
+	{
+		const char *value;
+		pgidem_key_status status;
+	} cases[] = {
+		{"", PGIDEM_KEY_EMPTY},
+		{" \t", PGIDEM_KEY_EMPTY},
+		{"\"\"", PGIDEM_KEY_EMPTY},
+		{"\"", PGIDEM_KEY_MALFORMED},
+		{"\"abc", PGIDEM_KEY_MALFORMED},
+		{"abc\"", PGIDEM_KEY_MALFORMED},
+		{"'abc'", PGIDEM_KEY_MALFORMED},
+		{"\"abc\\", PGIDEM_KEY_MALFORMED},
+		{"\"a\\bc\"", PGIDEM_KEY_MALFORMED},
+		{"\"abc\";v=1", PGIDEM_KEY_MALFORMED},
+		{"a, a", PGIDEM_KEY_MULTIPLE},
+		{"\"a\" , \"b\"", PGIDEM_KEY_MULTIPLE},
+		{"café", PGIDEM_KEY_NOT_ASCII},
+		{"a\r\nb", PGIDEM_KEY_NOT_ASCII},
+		{"\"a\x7f\"", PGIDEM_KEY_NOT_ASCII},
+	};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++)
+	{
+		ck_assert_msg(parse(cases[i].value) == cases[i].status, "%s",
+					  cases[i].value);
+		ck_assert_str_eq(key, "");
+	}
+	ck_assert_int_eq(pgidem_parse_key(NULL, 0, key), PGIDEM_KEY_MISSING);
+	ck_assert_int_eq(pgidem_parse_key("a\0b", 3, key), PGIDEM_KEY_NOT_ASCII);
+}
+END_TEST
+
+START_TEST(the_limit_counts_the_key_and_not_its_spelling)
+{
+	char value[2 * PGIDEM_KEY_SIZE + 2];
+
+	memset(value, '\\', sizeof(value));
+	ck_assert_int_eq(pgidem_parse_key(value, 255, key), PGIDEM_KEY_OK);
+	ck_assert_int_eq(pgidem_parse_key(value, 256, key), PGIDEM_KEY_TOO_LONG);
+
+	value[0] = value[513] = '"';
+	ck_assert_int_eq(pgidem_parse_key(value, 514, key), PGIDEM_KEY_TOO_LONG);
+	value[511] = '"';
+	ck_assert_int_eq(pgidem_parse_key(value, 512, key), PGIDEM_KEY_OK);
+	ck_assert_uint_eq(strlen(key), 255);
+}
+END_TEST
+
+/* The HTTP Working Group's tests of Structured Field strings. */
+START_TEST(published_vectors)
+{
+	const char *directory = getenv("TEST_VECTORS");
+	PGresult *cases = PQexecParams(
+		conn,
+		"SELECT c->>'name', c->'expected'->>0, (SELECT string_agg(line, ', ') "
+		"FROM jsonb_array_elements_text(c->'raw') line) "
+		"FROM jsonb_array_elements(pg_read_file("
+		"$1 || '/structured-fields/string.json')::jsonb) c",
+		1, NULL, &directory, NULL, NULL, 0);
+
+	ck_assert_msg(PQntuples(cases) > 10, "%s", PQerrorMessage(conn));
+	for (int i = 0; i < PQntuples(cases); i++)
+	{
+		const char *expected = PQgetvalue(cases, i, 1);
+		pgidem_key_status status = parse(PQgetvalue(cases, i, 2));
+		bool right;
+
+		if (PQgetisnull(cases, i, 1))
+			right = status == PGIDEM_KEY_MALFORMED ||
+					status == PGIDEM_KEY_NOT_ASCII;
+		else if (*expected == '\0')
+			right = status == PGIDEM_KEY_EMPTY;
+		else if (strlen(expected) > 255)
+			right = status == PGIDEM_KEY_TOO_LONG;
+		else
+			right = status == PGIDEM_KEY_OK && strcmp(key, expected) == 0;
+		ck_assert_msg(right, "%s: status %d", PQgetvalue(cases, i, 0), status);
+	}
+	PQclear(cases);
+}
+END_TEST
+
+/* status is 0 where there must be no problem. */
+static void
+assert_problem(const pgidem_problem *problem, int status)
+{
+	ck_assert_int_eq(problem ? problem->status : 0, status);
+	if (problem != NULL)
+		ck_assert(sql(conn,
+					  "SELECT (p->'status' = '%d' AND "
+					  "p ?& '{type,title,detail,code}')::int "
+					  "FROM CAST($$%s$$ AS jsonb) p",
+					  status, problem->body));
+}
+
+START_TEST(every_refusal_has_a_status_and_a_body)
+{
+	static const int of_outcome[PGIDEM_AVAILABLE + 2] = {
+		[PGIDEM_UNKNOWN] = 500,	 [PGIDEM_IN_PROGRESS] = 409,
+		[PGIDEM_IN_DOUBT] = 409, [PGIDEM_MISMATCH] = 422,
+		[PGIDEM_ERASED] = 410,	 [PGIDEM_AVAILABLE + 1] = 500,
+	};
+
+	for (int i = PGIDEM_KEY_OK; i <= PGIDEM_KEY_MULTIPLE; i++)
+		assert_problem(pgidem_key_problem(i), i == PGIDEM_KEY_OK ? 0 : 400);
+	for (int i = PGIDEM_UNKNOWN; i <= PGIDEM_AVAILABLE + 1; i++)
+		assert_problem(pgidem_outcome_problem(i), of_outcome[i]);
+
+	assert_problem(pgidem_error_problem(PGIDEM_OK), 0);
+	assert_problem(pgidem_error_problem(PGIDEM_ERR_ALREADY_RECORDED), 0);
+	assert_problem(pgidem_error_problem(PGIDEM_ERR_COMMIT_UNKNOWN), 503);
+	assert_problem(pgidem_error_problem(PGIDEM_ERR_CONNECTION), 503);
+	assert_problem(pgidem_error_problem(PGIDEM_ERR_MISMATCH), 422);
+	assert_problem(pgidem_error_problem(PGIDEM_ERR_SERVER), 500);
+}
+END_TEST
+
+START_TEST(random_keys_are_version_4_uuids)
+{
+	char uuids[50][PGIDEM_UUID_SIZE];
+
+	for (int i = 0; i < 50; i++)
+	{
+		ck_ok(pgidem_uuid4(uuids[i]));
+		ck_assert(sql(conn,
+					  "SELECT (u::uuid::text = u AND "
+					  "u ~ '^.{14}4...-[89ab]')::int "
+					  "FROM CAST('%s' AS text) u",
+					  uuids[i]));
+		for (int j = 0; j < i; j++)
+			ck_assert_str_ne(uuids[i], uuids[j]);
+	}
+}
+END_TEST
+
+TCase *
+http_tests(void)
+{
+	TCase *tests = server_case("http");
+
+	tcase_add_test(tests, quoted_and_bare_give_one_key);
+	tcase_add_test(tests, a_bad_header_is_refused_with_its_reason);
+	tcase_add_test(tests, the_limit_counts_the_key_and_not_its_spelling);
+	tcase_add_test(tests, every_refusal_has_a_status_and_a_body);
+	tcase_add_test(tests, random_keys_are_version_4_uuids);
+	if (getenv("TEST_VECTORS") != NULL)
+		tcase_add_test(tests, published_vectors);
+	return tests;
+}

@@ -1,0 +1,162 @@
+/*
+ * test_memory.c
+ *		Each allocation fails in turn, the library's and libpq's alike.
+ *
+ * The program's own malloc() stands in front of the sanitizer's, which goes on
+ * finding leaks and bad accesses.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "support.h"
+
+/* These run before the sanitizer has started. */
+#define UNCHECKED                                                             \
+	__attribute__((no_sanitize("address", "thread", "undefined")))
+
+void *real_malloc(size_t size) __asm__("__interceptor_malloc");
+void *real_calloc(size_t count, size_t size) __asm__("__interceptor_calloc");
+void *real_realloc(void *old, size_t size) __asm__("__interceptor_realloc");
+
+/* The allocation that brings it to zero fails. */
+static long countdown;
+
+UNCHECKED static bool
+must_fail(void)
+{
+	if (countdown <= 0 || --countdown > 0)
+		return false;
+	ualarm(500000, 0);
+	return true;
+}
+
+/*
+ * If libpq cannot allocate the result for a pipeline's Sync, it goes on
+ * waiting for that Sync.  Only the end of the connection wakes it.
+ */
+static volatile sig_atomic_t socket_in_use = -1;
+
+static void
+hang_up(int signal_number)
+{
+	(void) signal_number;
+	shutdown(socket_in_use, SHUT_RDWR);
+}
+
+static void
+fail_allocation(long nth)
+{
+	socket_in_use = PQsocket(conn);
+	signal(SIGALRM, hang_up);
+	countdown = nth;
+}
+
+UNCHECKED void *
+malloc(size_t size)
+{
+	return must_fail() ? NULL : real_malloc(size);
+}
+
+UNCHECKED void *
+calloc(size_t count, size_t size)
+{
+	return must_fail() ? NULL : real_calloc(count, size);
+}
+
+UNCHECKED void *
+realloc(void *old, size_t size)
+{
+	return must_fail() ? NULL : real_realloc(old, size);
+}
+
+/* Ends the failures, and says whether one came. */
+static bool
+one_failed(void)
+{
+	bool failed = countdown == 0;
+
+	countdown = 0;
+	ualarm(0, 0);
+	return failed;
+}
+
+START_TEST(making_a_handle)
+{
+	bool failed = true;
+	int refusals = 0;
+
+	for (long nth = 1; failed; nth++)
+	{
+		PQfinish(conn);
+		pgidem_free(db);
+		conn = connect_to("");
+
+		fail_allocation(nth);
+		db = pgidem_new(conn, 0);
+		failed = one_failed();
+		if (db == NULL)
+		{
+			refusals++;
+			db = pgidem_new(conn, 0);
+		}
+		ck_ok(pgidem_verify(db, &request, NULL));
+	}
+	ck_assert_int_ge(refusals, 2);
+}
+END_TEST
+
+START_TEST(running)
+{
+	static const char *const ignore[] = {"sent_at", NULL};
+	static char key[30];
+	bool failed = true;
+	int refusals = 0;
+
+	request.key = key;
+	request.ignore = ignore;
+	for (long nth = 1; failed; nth++)
+	{
+		Work work = {.verdict = PGIDEM_COMPLETE};
+		int backend = PQbackendPID(conn);
+		pgidem_error error;
+		long long charged;
+
+		snprintf(key, sizeof(key), "oom-%ld", nth);
+		fresh();
+		fail_allocation(nth);
+		error = pgidem_run(db, &request, charge, &work, &result);
+		failed = one_failed();
+		refusals += error == PGIDEM_ERR_NO_MEMORY;
+
+		PQreset(conn);
+		wait_until(
+			"SELECT (count(*) = 0)::int FROM pg_stat_activity WHERE pid = %d",
+			backend);
+		charged = charges(key);
+		ck_assert_msg(error == PGIDEM_ERR_COMMIT_UNKNOWN ||
+						  charged == (error == PGIDEM_OK),
+					  "allocation %ld: %s, with %lld charges", nth,
+					  pgidem_error_name(error), charged);
+		ck_assert(failed || error == PGIDEM_OK);
+
+		ck_error(pgidem_verify(other, &request, fresh()), PGIDEM_OK);
+		ck_outcome(result, charged ? PGIDEM_REPLAY : PGIDEM_AVAILABLE);
+		ck_assert_pstr_eq(pgidem_result_body(result, NULL),
+						  charged ? RECEIPT : NULL);
+	}
+	ck_assert_int_ge(refusals, 3);
+}
+END_TEST
+
+TCase *
+memory_tests(void)
+{
+	TCase *tests = server_case("memory");
+
+	tcase_add_test(tests, making_a_handle);
+	tcase_add_test(tests, running);
+	return tests;
+}

@@ -1,0 +1,116 @@
+/*
+ * test_standby.c
+ *		A commit whose wait for a synchronous standby is interrupted.
+ *
+ * The server names a standby that never comes.  Only sessions that turn
+ * synchronous_commit on wait for it.
+ */
+#include <pthread.h>
+
+#include "support.h"
+
+static pthread_t interrupter;
+static int victim;
+static int notices;
+
+static void *
+interrupt(void *function)
+{
+	wait_until("SELECT count(%s(pid)) FROM pg_stat_activity "
+			   "WHERE pid = %d AND wait_event = 'SyncRep'",
+			   (const char *) function, victim);
+	return NULL;
+}
+
+static pgidem_error
+run_interrupted(const char *function, bool external, Work *work)
+{
+	pgidem_error error;
+
+	sql(conn, "SET synchronous_commit = on");
+	victim = PQbackendPID(conn);
+	ck_assert_int_eq(
+		pthread_create(&interrupter, NULL, interrupt, (void *) function), 0);
+	error = (external ? pgidem_run_external : pgidem_run)(db, &request, charge,
+														  work, fresh());
+	pthread_join(interrupter, NULL);
+	return error;
+}
+
+static void
+count_message(void *counter, const char *message)
+{
+	(void) message;
+	++*(int *) counter;
+}
+
+START_TEST(a_cancelled_wait_is_an_unknown_commit)
+{
+	Work work = {.verdict = PGIDEM_COMPLETE};
+	PQnoticeReceiver before = PQsetNoticeReceiver(conn, NULL, NULL);
+
+	PQsetNoticeProcessor(conn, count_message, &notices);
+	ck_error(run_interrupted("pg_cancel_backend", false, &work),
+			 PGIDEM_ERR_COMMIT_UNKNOWN);
+	ck_assert_int_eq(charges(request.key), 1);
+	ck_assert_int_eq(notices, 1);
+	ck_assert(PQsetNoticeReceiver(conn, NULL, NULL) == before);
+
+	sql(conn, "RESET synchronous_commit");
+	request.key = "order-2";
+	ck_ok(pgidem_run(db, &request, charge, &work, NULL));
+}
+END_TEST
+
+START_TEST(a_terminated_wait_is_an_unknown_commit)
+{
+	Work work = {.verdict = PGIDEM_COMPLETE};
+
+	ck_error(run_interrupted("pg_terminate_backend", false, &work),
+			 PGIDEM_ERR_COMMIT_UNKNOWN);
+	wait_until("SELECT count(*) FROM charges WHERE scope = '%s'",
+			   request.scope);
+}
+END_TEST
+
+START_TEST(no_outside_call_follows_an_unreplicated_claim)
+{
+	Work work = {.verdict = PGIDEM_COMPLETE};
+
+	ck_error(run_interrupted("pg_cancel_backend", true, &work),
+			 PGIDEM_ERR_COMMIT_UNKNOWN);
+	ck_assert_int_eq(work.calls, 0);
+	ck_assert_ptr_null(result);
+}
+END_TEST
+
+static void
+own_receiver(void *counter, const PGresult *notice)
+{
+	++*(int *) counter;
+	pgidem_notice(db, notice);
+}
+
+START_TEST(an_applications_receiver_stays_in_place)
+{
+	Work work = {.verdict = PGIDEM_COMPLETE};
+
+	PQsetNoticeReceiver(conn, own_receiver, &notices);
+	ck_error(run_interrupted("pg_cancel_backend", false, &work),
+			 PGIDEM_ERR_COMMIT_UNKNOWN);
+	sql(conn, "COMMIT"); /* warns that there is no transaction */
+	ck_assert_int_eq(notices, 2);
+}
+END_TEST
+
+TCase *
+standby_tests(void)
+{
+	TCase *tests = server_case("standby");
+
+	tcase_add_test(tests, a_cancelled_wait_is_an_unknown_commit);
+	tcase_add_test(tests, a_terminated_wait_is_an_unknown_commit);
+	tcase_add_test(tests, no_outside_call_follows_an_unreplicated_claim);
+	tcase_add_test(tests, an_applications_receiver_stays_in_place);
+	return tests;
+}
