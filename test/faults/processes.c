@@ -1,0 +1,97 @@
+/*
+ * processes.c
+ *		Starting, killing and stopping the harness's own processes.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "harness.h"
+
+#define CLIENTS 12
+
+static pid_t clients[CLIENTS];
+static pid_t gateway;
+static pid_t maintenance;
+static uint64_t next_seed;
+
+/* Each process has its own random numbers, and dies with the harness. */
+static pid_t
+spawn(const char *name, void (*run)(void))
+{
+	pid_t pid = fork();
+
+	next_seed++;
+	if (pid < 0)
+		die("could not fork");
+	if (pid > 0)
+		return pid;
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	setenv("PGAPPNAME", name, 1);
+	seed_random(next_seed);
+	run();
+	session_close();
+	exit(0);
+}
+
+/* Wait for a process, which must end well or by the harness's own SIGKILL. */
+static void
+reap(pid_t pid)
+{
+	int status;
+
+	if (waitpid(pid, &status, 0) != pid)
+		die("could not wait for a process");
+	if (status != 0 && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL))
+	{
+		fprintf(stderr, "a process ended with wait status %d\n", status);
+		exit(1);
+	}
+}
+
+void
+start_processes(uint64_t seed)
+{
+	next_seed = seed << 32;
+	seed_random(next_seed);
+	gateway_listen();
+	gateway = spawn("gateway", run_gateway);
+	maintenance = spawn("maintenance", run_maintenance);
+	for (int i = 0; i < CLIENTS; i++)
+		clients[i] = spawn("client", run_client);
+}
+
+void
+kill_client(void)
+{
+	pid_t *victim = &clients[random_below(CLIENTS)];
+
+	kill(*victim, SIGKILL);
+	reap(*victim);
+	*victim = spawn("client", run_client);
+}
+
+/* Stop a client wherever it is, until its lease and a short ttl are over. */
+void
+freeze_client(void)
+{
+	pid_t victim = clients[random_below(CLIENTS)];
+
+	kill(victim, SIGSTOP);
+	sleep_ms(5 * LEASE_MS);
+	kill(victim, SIGCONT);
+}
+
+void
+stop_processes(void)
+{
+	progress->stop = true;
+	for (int i = 0; i < CLIENTS; i++)
+		reap(clients[i]);
+	reap(maintenance);
+	kill(gateway, SIGKILL);
+	reap(gateway);
+}

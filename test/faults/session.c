@@ -1,0 +1,138 @@
+/*
+ * session.c
+ *		A process's one connection, opened again whenever it has been lost.
+ */
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "harness.h"
+
+#define MAX_STATEMENTS 16
+
+static PGconn *connection;
+static const char *prepared[MAX_STATEMENTS];
+
+static void
+ignore_notice(void *argument, const char *message)
+{
+	(void) argument;
+	(void) message;
+}
+
+/* Connect, waiting out a restart.  The watchdog in main.c bounds the wait. */
+static void
+session_open(void)
+{
+	while (PQstatus(connection) != CONNECTION_OK)
+	{
+		if (connection != NULL)
+			sleep_ms(20);
+		session_close();
+		connection = PQconnectdb("");
+		PQsetNoticeProcessor(connection, ignore_notice, NULL);
+	}
+}
+
+void
+session_close(void)
+{
+	PQfinish(connection);
+	connection = NULL;
+	memset(prepared, 0, sizeof(prepared));
+}
+
+bool
+session_is_idle(void)
+{
+	return PQtransactionStatus(connection) == PQTRANS_IDLE;
+}
+
+/* Set the outcome to "ok", a SQLSTATE or "lost"; keep only a good result. */
+static PGresult *
+conclude(Event *event, PGresult *result)
+{
+	ExecStatusType status = PQresultStatus(result);
+	bool ok = status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK;
+	const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+
+	event->ended = now_us();
+	snprintf(event->outcome, sizeof(event->outcome), "%s",
+			 ok ? "ok" : (sqlstate != NULL ? sqlstate : "lost"));
+	if (ok)
+		return result;
+	PQclear(result);
+	return NULL;
+}
+
+/* Let the server answer, then hang up without reading what it said. */
+static void
+drop_reply(void)
+{
+	struct pollfd socket = {.fd = PQsocket(connection), .events = POLLIN};
+
+	poll(&socket, 1, -1);
+	session_close();
+	record_tally("mishap", "reply dropped");
+}
+
+/*
+ * Run sql, a string constant, as a prepared statement, and note the times and
+ * the outcome in event.  Returns NULL unless it succeeded.
+ */
+PGresult *
+session_query(Event *event, Reply reply, const char *sql, int count,
+			  const char *const *values)
+{
+	char name[2] = "";
+	int slot = 0;
+
+	session_open();
+	event->started = now_us();
+
+	while (prepared[slot] != NULL && prepared[slot] != sql)
+		if (++slot == MAX_STATEMENTS)
+			die("too many statements");
+	name[0] = (char) ('a' + slot);
+	if (prepared[slot] == NULL)
+	{
+		PGresult *result =
+			conclude(event, PQprepare(connection, name, sql, 0, NULL));
+
+		if (result == NULL)
+		{
+			/* A cancel may have come after the name was taken. */
+			session_close();
+			return NULL;
+		}
+		PQclear(result);
+		prepared[slot] = sql;
+	}
+
+	if (reply == REPLY_READ)
+		return conclude(event, PQexecPrepared(connection, name, count, values,
+											  NULL, NULL, 0));
+	if (PQsendQueryPrepared(connection, name, count, values, NULL, NULL, 0))
+		drop_reply();
+	return conclude(event, NULL);
+}
+
+/* Run a command.  If it fails, record why, and give the connection up. */
+bool
+session_command(const char *sql)
+{
+	Event event = {0};
+	PGresult *result;
+
+	session_open();
+	event.started = now_us();
+	result = conclude(&event, PQexec(connection, sql));
+	if (result == NULL)
+	{
+		record("command", &event);
+		session_close();
+		return false;
+	}
+	PQclear(result);
+	return true;
+}
