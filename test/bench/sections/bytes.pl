@@ -23,12 +23,12 @@ sub table_figures ($table)
 		total   => sql("SELECT pg_total_relation_size('$table')") / $KEYS);
 }
 
-sub turn ($flow, $connections)
+sub turn ($flow, $)
 {
 	sql('SELECT pg_stat_reset()');
 	await('SELECT sum(n_tup_upd) = 0 FROM pg_stat_user_tables');
 	my $start = sql('SELECT pg_current_wal_insert_lsn()');
-	pay($flow, connections => $connections, count => $KEYS);
+	pay($flow, connections => 4, count => $KEYS);
 	return (
 		wal => sql("SELECT pg_current_wal_insert_lsn() - '$start'") / $KEYS,
 		$TABLE{$flow} ? table_figures($TABLE{$flow}) : ());
@@ -37,27 +37,17 @@ sub turn ($flow, $connections)
 restart_with(autovacuum => 'off');
 load_workload();
 
-my @rows;
-for my $connections (1, 4)
-{
-	my $series = rounds(
-		"bytes, $connections connections",
-		scaled(3, 1),
-		[qw(unprotected extension pipelined)],
-		sub ($flow, $) { turn($flow, $connections) });
-	my ($extension, $baseline) = @{$series}{qw(extension pipelined)};
+my $series = rounds('bytes', scaled(3, 1), [qw(unprotected extension pipelined)], \&turn);
+my ($extension, $baseline) = @{$series}{qw(extension pipelined)};
 
-	# The payment's own WAL is no part of a key's cost.
-	$_->{wal} = combine($_->{wal}, $series->{unprotected}{wal}, sub ($x, $y) { $x - $y })
-	  for $extension, $baseline;
+# The payment's own WAL is no part of a key's cost.
+$_->{wal} = combine($_->{wal}, $series->{unprotected}{wal}, sub ($x, $y) { $x - $y })
+  for $extension, $baseline;
 
-	my @figures = qw(wal heap indexes hot);
-	push @rows, [ $connections, 'extension', @{$extension}{@figures} ],
-	  [ $connections, 'baseline', @{$baseline}{@figures} ];
-	next if $connections != 4;
-	record_target(wal   => ratio($extension->{wal},   $baseline->{wal}));
-	record_target(table => ratio($extension->{total}, $baseline->{total}));
-}
-record_table('Bytes per key',
-	[ 'connections', 'contender', 'WAL', 'table', 'indexes', 'HOT finishes, %' ],
-	@rows);
+record_target(wal   => ratio($extension->{wal},   $baseline->{wal}));
+record_target(table => ratio($extension->{total}, $baseline->{total}));
+record_table(
+	'Bytes per key',
+	[ 'contender', 'WAL', 'table', 'indexes', 'HOT finishes, %' ],
+	[ 'extension', @{$extension}{qw(wal heap indexes hot)} ],
+	[ 'baseline',  @{$baseline}{qw(wal heap indexes hot)} ]);

@@ -19,7 +19,7 @@ my @rows;
 for my $connections (1, 4, 16)
 {
 	my $series = rounds(
-		"replays, $connections connections",
+		"replays, $connections at a time",
 		scaled($connections == 4 ? 7 : 3, 1),
 		\@FLOWS,
 		sub ($flow, $) {

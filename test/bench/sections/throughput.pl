@@ -35,10 +35,14 @@ sub pay_with_redis (%options)
 
 sub measure ($commit, $connections)
 {
-	my %options = (connections => $connections, durable => $commit eq 'durable');
+	my $judged  = $connections == 4;
+	my %options = (
+		connections  => $connections,
+		durable      => $commit eq 'durable',
+		milliseconds => scaled($judged ? 1000 : 500, 30));
 	my $series = rounds(
-		"$commit, $connections connections",
-		scaled($connections == 4 ? 7 : 3, 1),
+		"$commit, $connections at a time",
+		scaled($judged ? 7 : 3, 1),
 		\@FLOWS,
 		sub ($flow, $) {
 			my $figures =

@@ -20,7 +20,7 @@ STDOUT->autoflush(1);
 # A section that hangs must leave time for the others.  Dying, unlike the
 # signals' default action, lets END blocks stop what the section has started.
 use sigtrap die => qw(ALRM INT TERM);
-alarm 300;
+alarm 360;
 
 # Chooses a size for the scale of this run.
 sub scaled ($full, $tiny)
