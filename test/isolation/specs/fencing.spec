@@ -8,7 +8,6 @@ step running    { CALL arrange('running'); }
 step lapsed     { CALL arrange('lapsed'); }
 step expired    { CALL arrange('expired'); }
 step doubt      { CALL arrange('in doubt'); }
-step briefly    { SELECT pg_sleep(0.01) FROM idempotency.claim('s', 'k', NULL, lease => '1 ms', takeover => true, token => tok(0)); }
 step complete   { SELECT try($$idempotency.complete('s', 'k', tok(0), '"owner"')$$); }
 step release    { SELECT try($$idempotency.release('s', 'k', tok(0))$$); }
 step extend     { SELECT try($$idempotency.extend('s', 'k', tok(0)) > now()$$); }
@@ -57,9 +56,6 @@ permutation running erasing complete commit record
 permutation running erasing checkpoint commit record
 permutation running different erase commit record
 permutation expired take_over erase finish commit record
-
-# The owner's own earlier claim gives it no short cut past the rival.
-permutation briefly take_over complete commit record
 
 # The record changes while the owner is queued behind a mere lock.
 permutation lapsed locking complete take_locked commit record

@@ -7,14 +7,17 @@ teardown { TRUNCATE idempotency.idempotency_keys; }
 session a
 step running      { CALL arrange('running'); }
 step lapsed       { CALL arrange('lapsed'); }
+step doubt        { CALL arrange('in doubt'); }
 step released     { CALL arrange('released'); }
 step a_run        { SELECT claim(1), idempotency.complete('s', 'k', tok(1), '"new"'); }
 step a_claim      { SELECT claim(1); }
+step a_complete   { SELECT idempotency.complete('s', 'k', tok(0), '"new"'); }
 step a_extend     { SELECT idempotency.extend('s', 'k', tok(0), '1 h') > now() AS extended; }
 step a_begin      { BEGIN; }
 step a_commit     { COMMIT; }
 
 session b
+step b_own        { SELECT claim(0); }
 step repeatable   { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 AS snapshot; }
 step serializable { BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1 AS snapshot; }
 step b_claim      { SELECT try('claim(2)'); }
@@ -28,8 +31,10 @@ permutation serializable a_run b_duplicate b_commit b_claim
 permutation repeatable a_begin a_claim b_claim a_commit b_duplicate b_commit
 permutation released repeatable a_run b_duplicate b_commit
 permutation lapsed serializable a_extend b_duplicate b_commit
+permutation doubt repeatable a_complete b_duplicate b_commit
 permutation lapsed repeatable a_claim b_replaced b_commit
 permutation running repeatable a_extend b_complete b_commit b_complete
+permutation b_own repeatable a_extend b_complete b_commit b_complete
 
 # A claim that is newer than the snapshot is not mistaken for a lost one.
 permutation repeatable running b_complete b_commit b_complete
