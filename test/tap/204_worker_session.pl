@@ -6,7 +6,10 @@ use IdempotencyTest qw(start_node);
 use Test::More;
 use WorkerTest qw(add_expired wait_for_empty);
 
-my $node = start_node('main', conf => 'idempotency.purge_interval = 0');
+my $node = start_node(
+	'main',
+	init => [ allows_streaming => 1 ],
+	conf => 'idempotency.purge_interval = 0');
 
 # The trigger reports what it runs as, then leaves a setting for the next batch.
 $node->safe_psql('postgres', <<'SQL');
