@@ -87,6 +87,7 @@ read -ra no_sync <<<"$(pg_upgrade --help | grep -o -e --no-sync)"
 # An eager worker must stay away while pg_upgrade runs the servers.
 succeeds pg_upgrade env -u PGOPTIONS "$NEW_BINDIR/pg_upgrade" -b "$OLD_BINDIR" -B "$NEW_BINDIR" \
 	-d old -D new "${no_sync[@]}" -{o,O}'-c idempotency.purge_interval=1s'
+[ -f delete_old_cluster.sh ] || exit 1
 
 pg_ctl start -s -D new -l new.log
 for PGDATABASE in "${editions[@]}"; do
