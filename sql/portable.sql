@@ -354,6 +354,14 @@ CREATE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
 $$;
 
+CREATE FUNCTION idempotency._write_was_cancelled() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'table "idempotency.idempotency_keys" is no longer the one that pg_idempotency installed',
+        DETAIL = 'A trigger has cancelled a write to it.', HINT = 'Undo the change.';
+END $$;
+
 -- Insert a record; false if the key has one.
 CREATE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql AS $$
@@ -396,10 +404,14 @@ BEGIN
            checkpoint = CASE WHEN new.checkpoint IS NOT NULL THEN k.checkpoint END,
            status = NULL, result = NULL, body = NULL
      WHERE k.scope = new_scope AND k.key = new.key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
 END $$;
 
 COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
+COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
 COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over a locked record';
@@ -519,6 +531,7 @@ DECLARE
     announced boolean := false;
     locked boolean := false;
     inserted boolean;
+    conflicts integer := 0;
 BEGIN
     LOOP
         IF NOT locked THEN
@@ -584,6 +597,13 @@ BEGIN
                 RETURN idempotency._answer(outcome, new, at);
             ELSIF inserted IS NULL THEN
                 RETURN idempotency._answer('in_progress', NULL, at);
+            END IF;
+
+            -- The next pass finds the record that was in the way, unless it was
+            -- purged at once, or there never was one.
+            conflicts := conflicts + 1;
+            IF conflicts = 10 THEN
+                PERFORM idempotency._write_was_cancelled();
             END IF;
         END IF;
     END LOOP;
@@ -699,11 +719,11 @@ DECLARE
     old idempotency._record;
     absent boolean;
 BEGIN
-    LOOP
+    FOR pass IN 1 .. 2 LOOP
         SELECT false, NULL, k.* INTO old FROM idempotency.idempotency_keys k
          WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
            FOR UPDATE;
-        EXIT WHEN FOUND;
+        EXIT WHEN FOUND OR pass = 2;
 
         -- Only an insert meets a record that is uncommitted, and waits for it, or
         -- newer than the snapshot, and raises 40001.  ID001 rolls the insert back.
@@ -768,6 +788,9 @@ BEGIN
            result = _end_attempt.result, status = _end_attempt.status, body = _end_attempt.body,
            checkpoint = CASE WHEN ending = 'released' THEN k.checkpoint END
      WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
 END $$;
 
 COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that a token owns, or raise';
@@ -814,6 +837,9 @@ BEGIN
 
     UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
      WHERE k.scope = wanted_scope AND k.key = wanted_key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
 END $$;
 
 CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
@@ -834,6 +860,9 @@ BEGIN
 
     UPDATE idempotency.idempotency_keys k SET lease_until = deadline, expires_at = expiry
      WHERE k.scope = extend.scope AND k.key = extend.key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
     RETURN deadline;
 END $$;
 

@@ -15,6 +15,14 @@ CREATE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
 $$;
 
+CREATE FUNCTION idempotency._write_was_cancelled() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'table "idempotency.idempotency_keys" is no longer the one that pg_idempotency installed',
+        DETAIL = 'A trigger has cancelled a write to it.', HINT = 'Undo the change.';
+END $$;
+
 -- Insert a record; false if the key has one.
 CREATE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql AS $$
@@ -57,10 +65,14 @@ BEGIN
            checkpoint = CASE WHEN new.checkpoint IS NOT NULL THEN k.checkpoint END,
            status = NULL, result = NULL, body = NULL
      WHERE k.scope = new_scope AND k.key = new.key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
 END $$;
 
 COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
+COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
 COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over a locked record';

@@ -14,6 +14,7 @@ DECLARE
     announced boolean := false;
     locked boolean := false;
     inserted boolean;
+    conflicts integer := 0;
 BEGIN
     LOOP
         IF NOT locked THEN
@@ -79,6 +80,13 @@ BEGIN
                 RETURN idempotency._answer(outcome, new, at);
             ELSIF inserted IS NULL THEN
                 RETURN idempotency._answer('in_progress', NULL, at);
+            END IF;
+
+            -- The next pass finds the record that was in the way, unless it was
+            -- purged at once, or there never was one.
+            conflicts := conflicts + 1;
+            IF conflicts = 10 THEN
+                PERFORM idempotency._write_was_cancelled();
             END IF;
         END IF;
     END LOOP;

@@ -9,11 +9,11 @@ DECLARE
     old idempotency._record;
     absent boolean;
 BEGIN
-    LOOP
+    FOR pass IN 1 .. 2 LOOP
         SELECT false, NULL, k.* INTO old FROM idempotency.idempotency_keys k
          WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
            FOR UPDATE;
-        EXIT WHEN FOUND;
+        EXIT WHEN FOUND OR pass = 2;
 
         -- Only an insert meets a record that is uncommitted, and waits for it, or
         -- newer than the snapshot, and raises 40001.  ID001 rolls the insert back.
@@ -78,6 +78,9 @@ BEGIN
            result = _end_attempt.result, status = _end_attempt.status, body = _end_attempt.body,
            checkpoint = CASE WHEN ending = 'released' THEN k.checkpoint END
      WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
 END $$;
 
 COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that a token owns, or raise';
@@ -124,6 +127,9 @@ BEGIN
 
     UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
      WHERE k.scope = wanted_scope AND k.key = wanted_key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
 END $$;
 
 CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
@@ -144,5 +150,8 @@ BEGIN
 
     UPDATE idempotency.idempotency_keys k SET lease_until = deadline, expires_at = expiry
      WHERE k.scope = extend.scope AND k.key = extend.key;
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
     RETURN deadline;
 END $$;

@@ -72,6 +72,7 @@ sub same_error
 	my ($extension, $portable) =
 	  map { $node->safe_psql($_, "SELECT error_of(\$q\$$call\$q\$, \$q\$$setting\$q\$)") } @editions;
 
+	$extension =~ s/,\ or\ use\ the\ portable\ edition//x;
 	return is($portable, $extension =~ s/^no\ error$/an error/xr, "$call $setting");
 }
 
@@ -122,5 +123,13 @@ CALLS
 same_error($_, 'SET transaction_read_only = on')
   for "claim('s', 'done', NULL)", "first_time('s', 'done')", "recover('s', 'k')",
   "complete('s', 'running', T)", "extend('s', 'running', T)", 'purge()';
+
+$node->safe_psql(
+	$_, q{CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+	CREATE TRIGGER veto BEFORE INSERT OR UPDATE ON idempotency.idempotency_keys FOR EACH ROW EXECUTE FUNCTION veto()}
+) for @editions;
+same_error($_)
+  for "claim('s', 'new', NULL)", "claim('s', 'released', NULL)", "complete('s', 'running', T)",
+  "checkpoint('s', 'running', T, '1')", "extend('s', 'running', T)";
 
 done_testing();
