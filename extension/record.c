@@ -127,6 +127,9 @@ record_to_values(const KeyRecord *record, Datum *values, bool *nulls)
 
 	memset(nulls, false, NUM_KEY_COLUMNS);
 	nulls[COL_STATUS] = record->response.status.isnull;
-	for (int column = COL_FINGERPRINT; column < NUM_KEY_COLUMNS; column++)
-		nulls[column] = DatumGetPointer(values[column]) == NULL;
+	nulls[COL_FINGERPRINT] = record->fingerprint == NULL;
+	nulls[COL_SUBJECT] = record->subject == NULL;
+	nulls[COL_CHECKPOINT] = record->checkpoint == NULL;
+	nulls[COL_RESULT] = record->response.result == NULL;
+	nulls[COL_BODY] = record->response.body == NULL;
 }

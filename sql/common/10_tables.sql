@@ -1,24 +1,26 @@
--- Fixed-width columns come first, so that rows have no padding.  There are no
--- CHECK constraints: they cost more than the rest of a claim, and a violation
--- prints the row into the log.
+-- The columns that finishing leaves alone come first, because the WAL record
+-- of an update omits the bytes that both versions begin with.
+--
+-- There are no CHECK constraints: they cost more than the rest of a claim, and
+-- a violation prints the row into the log.
 --
 -- The ttl is not stored: it is always expires_at - lease_until.
 CREATE TABLE idempotency.idempotency_keys (
     created_at  timestamptz NOT NULL,
     purge_after timestamptz NOT NULL,
-    lease_until timestamptz NOT NULL,
-    expires_at  timestamptz NOT NULL,
     token       uuid NOT NULL,
     attempt     integer NOT NULL,
-    status      integer,
     takeover    boolean NOT NULL,
     erased      boolean NOT NULL,
     scope       text COLLATE "C" NOT NULL,
     key         text COLLATE "C" NOT NULL,
-    state       text COLLATE "C" NOT NULL,
     operation   text COLLATE "C" NOT NULL,
     fingerprint bytea,
     subject     text COLLATE "C",
+    lease_until timestamptz NOT NULL,
+    expires_at  timestamptz NOT NULL,
+    status      integer,
+    state       text COLLATE "C" NOT NULL,
     checkpoint  jsonb,
     result      jsonb,
     body        bytea,
@@ -41,19 +43,19 @@ COMMENT ON INDEX idempotency.idempotency_keys_pkey IS 'the arbiter between appli
 COMMENT ON INDEX idempotency.idempotency_keys_purge_after_idx IS 'where the purge looks for expired records';
 COMMENT ON COLUMN idempotency.idempotency_keys.created_at IS 'time of the first claim';
 COMMENT ON COLUMN idempotency.idempotency_keys.purge_after IS 'lower bound of expires_at, fixed at the first claim';
-COMMENT ON COLUMN idempotency.idempotency_keys.lease_until IS 'the lease deadline while processing; afterwards, when the attempt ended';
-COMMENT ON COLUMN idempotency.idempotency_keys.expires_at IS 'lease_until plus the ttl; has no force while processing without takeover';
 COMMENT ON COLUMN idempotency.idempotency_keys.token IS 'proof of ownership for the latest attempt';
 COMMENT ON COLUMN idempotency.idempotency_keys.attempt IS 'number of the latest attempt, from 1';
-COMMENT ON COLUMN idempotency.idempotency_keys.status IS 'stored status code';
 COMMENT ON COLUMN idempotency.idempotency_keys.takeover IS 'whether a retry may take the key once the lease has lapsed';
 COMMENT ON COLUMN idempotency.idempotency_keys.erased IS 'whether erase() has removed the payload';
 COMMENT ON COLUMN idempotency.idempotency_keys.scope IS 'whose key it is';
 COMMENT ON COLUMN idempotency.idempotency_keys.key IS 'the client''s key, compared bytewise';
-COMMENT ON COLUMN idempotency.idempotency_keys.state IS 'processing, completed, failed or released';
 COMMENT ON COLUMN idempotency.idempotency_keys.operation IS 'the endpoint that the key was used on';
 COMMENT ON COLUMN idempotency.idempotency_keys.fingerprint IS 'SHA-256 of the request, or NULL for no payload';
 COMMENT ON COLUMN idempotency.idempotency_keys.subject IS 'whose data the record holds, for erase()';
+COMMENT ON COLUMN idempotency.idempotency_keys.lease_until IS 'the lease deadline while processing; afterwards, when the attempt ended';
+COMMENT ON COLUMN idempotency.idempotency_keys.expires_at IS 'lease_until plus the ttl; has no force while processing without takeover';
+COMMENT ON COLUMN idempotency.idempotency_keys.status IS 'stored status code';
+COMMENT ON COLUMN idempotency.idempotency_keys.state IS 'processing, completed, failed or released';
 COMMENT ON COLUMN idempotency.idempotency_keys.checkpoint IS 'progress saved for the next attempt';
 COMMENT ON COLUMN idempotency.idempotency_keys.result IS 'stored result, as JSON';
 COMMENT ON COLUMN idempotency.idempotency_keys.body IS 'stored response body, byte for byte';

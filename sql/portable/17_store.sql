@@ -4,9 +4,9 @@
 CREATE TYPE idempotency._record AS (
     ours boolean,  -- processing, and written by this transaction
     change text,   -- the fate of a transaction that has changed or locked the row
-    created_at timestamptz, purge_after timestamptz, lease_until timestamptz, expires_at timestamptz,
-    token uuid, attempt integer, status integer, takeover boolean, erased boolean,
-    scope text, key text, state text, operation text, fingerprint bytea, subject text,
+    created_at timestamptz, purge_after timestamptz, token uuid, attempt integer,
+    takeover boolean, erased boolean, scope text, key text, operation text, fingerprint bytea,
+    subject text, lease_until timestamptz, expires_at timestamptz, status integer, state text,
     checkpoint jsonb, result jsonb, body bytea
 );
 
