@@ -12,6 +12,8 @@
 #include "miscadmin.h"
 #include "storage/ipc.h"
 #include "storage/shmem.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "settings.h"
@@ -24,6 +26,7 @@
 LWLock *stats_lock = NULL;
 HTAB *stats_operations = NULL;
 HTAB *stats_databases = NULL;
+TimestampTz stats_created_at = 0;
 
 static shmem_startup_hook_type previous_startup_hook = NULL;
 #if HAVE_SHMEM_REQUEST_HOOK
@@ -89,6 +92,8 @@ attach_memory(void)
 		ShmemInitHash("pg_idempotency databases", MAX_DATABASES, MAX_DATABASES,
 					  &databases, HASH_ELEM | HASH_BLOBS);
 	LWLockRelease(AddinShmemInitLock);
+
+	stats_created_at = GetCurrentTimestamp();
 }
 
 /* Called from _PG_init() in the postmaster */
@@ -189,14 +194,14 @@ stats_lock_counters(const text *operation)
 
 /* Remove the entries, keyed by a database first, of databases not listed */
 static void
-remove_unlisted(HTAB *table, List *databases)
+remove_unlisted(HTAB *table, const Oid *sorted, int count)
 {
 	HASH_SEQ_STATUS scan;
 	const Oid *entry;
 
 	hash_seq_init(&scan, table);
 	while ((entry = hash_seq_search(&scan)) != NULL)
-		if (!list_member_oid(databases, *entry))
+		if (bsearch(entry, sorted, count, sizeof(Oid), oid_cmp) == NULL)
 			hash_search(table, entry, HASH_REMOVE, NULL);
 }
 
@@ -204,8 +209,17 @@ remove_unlisted(HTAB *table, List *databases)
 void
 stats_retain_databases(List *databases)
 {
+	int count = list_length(databases);
+	Oid *sorted = palloc(count * sizeof(Oid));
+
+	/* Every claim needs the lock, so prepare before taking it. */
+	for (int i = 0; i < count; i++)
+		sorted[i] = list_nth_oid(databases, i);
+	qsort(sorted, count, sizeof(Oid), oid_cmp);
+
 	LWLockAcquire(stats_lock, LW_EXCLUSIVE);
-	remove_unlisted(stats_operations, databases);
-	remove_unlisted(stats_databases, databases);
+	remove_unlisted(stats_operations, sorted, count);
+	remove_unlisted(stats_databases, sorted, count);
 	LWLockRelease(stats_lock);
+	pfree(sorted);
 }

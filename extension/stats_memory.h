@@ -86,6 +86,9 @@ extern LWLock *stats_lock;
 extern HTAB *stats_operations;
 extern HTAB *stats_databases;
 
+/* When the server last started, or recovered from a crash */
+extern TimestampTz stats_created_at;
+
 extern DatabaseEntry *stats_database(bool create);
 extern SharedCounters *stats_lock_counters(const text *operation);
 

@@ -82,7 +82,7 @@ static List *
 copy_rows(void)
 {
 	List *rows = NIL;
-	TimestampTz reset_at = PgStartTime;
+	TimestampTz reset_at = stats_created_at;
 	HASH_SEQ_STATUS scan;
 	DatabaseEntry *database;
 	OperationEntry *entry;

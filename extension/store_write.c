@@ -211,5 +211,8 @@ store_try_delete(KeyStore *store)
 	if (lock_row(store, LockTupleExclusive, LockWaitSkip) != TM_Ok)
 		return false;
 	write_with_executor(store, CMD_DELETE, NULL);
-	return true;
+
+	/* A trigger may have kept the row. */
+	return !table_tuple_satisfies_snapshot(store->table, store->slot,
+										   SnapshotSelf);
 }
