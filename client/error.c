@@ -73,9 +73,10 @@ pgi_libpq_error(pgidem *db, const PGresult *result)
 	/* Without a SQLSTATE, it is libpq that failed and not the server. */
 	if (sqlstate == NULL || primary == NULL)
 	{
+		bool alive = pgi_connection_is_alive(db->conn);
 		const char *message = PQerrorMessage(db->conn);
 
-		if (PQstatus(db->conn) == CONNECTION_OK)
+		if (alive)
 			return pgi_error(db, PGIDEM_ERR_NO_MEMORY,
 							 *message ? message : "out of memory");
 		return pgi_error(db, PGIDEM_ERR_CONNECTION,

@@ -9,6 +9,7 @@
  */
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "internal.h"
 
@@ -17,6 +18,9 @@
 
 /* Enough to find out what became of each statement in an exchange. */
 #define MAX_REPAIRS 4
+
+/* Far more than the last words of a server take. */
+#define MAX_FINAL_READS 16
 
 typedef enum Action
 {
@@ -42,6 +46,33 @@ typedef struct Exchange
 	bool needs_repair; /* we were wrong about a prepared statement */
 	PGresult *last;	   /* the last step's result */
 } Exchange;
+
+/*
+ * After a failed write, libpq calls a connection good until it has read to the
+ * end of the input.  This reads what has arrived, and never waits.
+ */
+bool
+pgi_connection_is_alive(PGconn *conn)
+{
+	for (int reads = 0; reads < MAX_FINAL_READS && PQconsumeInput(conn);
+		 reads++)
+		;
+	return PQstatus(conn) == CONNECTION_OK;
+}
+
+/*
+ * Gives up a connection that cannot be handed back in working order.  The
+ * server rolls back, and the caller sees CONNECTION_BAD and resets it.
+ */
+static void
+abandon(PGconn *conn)
+{
+	if (PQstatus(conn) != CONNECTION_OK)
+		return;
+	shutdown(PQsocket(conn), SHUT_RDWR);
+	while (PQconsumeInput(conn))
+		;
+}
 
 static void
 plan_call(Exchange *ex, const Call *call)
@@ -177,11 +208,13 @@ receive(Exchange *ex)
 	return false;
 }
 
-static void
+/* False if the connection is lost, or libpq has lost its place in it. */
+static bool
 run_pipeline(Exchange *ex)
 {
 	pgidem *db = ex->db;
 	int sent = 0;
+	bool synced;
 
 	while (sent < ex->count && send_step(db, &ex->steps[sent]))
 		sent++;
@@ -192,10 +225,10 @@ run_pipeline(Exchange *ex)
 	ex->sent_last = sent == ex->count || (sent == ex->count - 1 &&
 										  PQstatus(db->conn) != CONNECTION_OK);
 
-	if (!(PQpipelineSync(db->conn) && receive(ex)) && db->error == PGIDEM_OK)
+	synced = PQpipelineSync(db->conn) && receive(ex);
+	if (db->error == PGIDEM_OK && (!synced || ex->last == NULL))
 		pgi_libpq_error(db, NULL);
-	if (db->error == PGIDEM_OK && ex->last == NULL)
-		pgi_libpq_error(db, NULL);
+	return synced;
 }
 
 static void
@@ -233,6 +266,7 @@ perform(Exchange *ex, const Call *first, const Call *second)
 	pgidem *db = ex->db;
 	PQnoticeReceiver standard = db->session->default_receiver;
 	bool watching;
+	bool synced;
 
 	pgi_clear_error(db);
 	if (PQpipelineStatus(db->conn) != PQ_PIPELINE_OFF ||
@@ -256,11 +290,12 @@ perform(Exchange *ex, const Call *first, const Call *second)
 	plan_call(ex, first);
 	if (second != NULL)
 		plan_call(ex, second);
-	run_pipeline(ex);
+	synced = run_pipeline(ex);
 
 	if (watching)
 		PQsetNoticeReceiver(db->conn, standard, NULL);
-	PQexitPipelineMode(db->conn);
+	if (!synced || !PQexitPipelineMode(db->conn))
+		abandon(db->conn);
 
 	if (ex->commits)
 		judge_commit(ex, second != NULL);
@@ -316,6 +351,9 @@ pgi_rollback(pgidem *db)
 {
 	PGTransactionStatusType status = PQtransactionStatus(db->conn);
 
-	if (status != PQTRANS_IDLE && status != PQTRANS_UNKNOWN)
-		PQclear(PQexec(db->conn, "ROLLBACK"));
+	if (status == PQTRANS_IDLE || status == PQTRANS_UNKNOWN)
+		return;
+	PQclear(PQexec(db->conn, "ROLLBACK"));
+	if (PQtransactionStatus(db->conn) != PQTRANS_IDLE)
+		abandon(db->conn);
 }

@@ -141,6 +141,7 @@ void pgi_finish_call(Call *call, StatementId statement, const char *scope,
 pgidem_error pgi_exchange(pgidem *db, const Call *first, const Call *second,
 						  PGresult **row);
 void pgi_rollback(pgidem *db);
+bool pgi_connection_is_alive(PGconn *conn);
 
 /* result.c */
 

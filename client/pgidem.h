@@ -106,7 +106,7 @@ typedef struct pgidem pgidem;
  * Makes a handle, without talking to the server.  Returns NULL if conn is
  * NULL, a flag is unknown or memory is short.  A connection may have any
  * number of handles.  They go on working after PQreset(), which is yours to
- * call when the connection is lost.
+ * call whenever PQstatus() is CONNECTION_BAD.
  */
 pgidem *pgidem_new(PGconn *conn, unsigned flags);
 

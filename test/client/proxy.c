@@ -138,8 +138,6 @@ proxy_close(void)
 	allowed[TO_SERVER] = -1;
 	reconnect("", 0);
 	pthread_join(thread, NULL);
-	wait_until(
-		"SELECT (count(*) = 0)::int FROM pg_stat_activity WHERE pid = %d",
-		backend_pid);
+	wait_for_exit(backend_pid);
 	return was_cut;
 }

@@ -135,6 +135,14 @@ wait_until(const char *format, ...)
 		usleep(2000);
 }
 
+void
+wait_for_exit(int backend_pid)
+{
+	wait_until(
+		"SELECT (count(*) = 0)::int FROM pg_stat_activity WHERE pid = %d",
+		backend_pid);
+}
+
 long long
 charges(const char *key)
 {

@@ -43,6 +43,9 @@ long long sql(PGconn *on, const char *format, ...)
 /* Polls, on the observer, until the query gives a number other than 0. */
 void wait_until(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Waits until that backend has gone, and can commit nothing more. */
+void wait_for_exit(int backend_pid);
+
 /* How many committed charges there are for a key. */
 long long charges(const char *key);
 

@@ -131,10 +131,13 @@ START_TEST(running)
 		failed = one_failed();
 		refusals += error == PGIDEM_ERR_NO_MEMORY;
 
+		if (PQstatus(conn) == CONNECTION_OK)
+		{
+			ck_assert_int_eq(PQtransactionStatus(conn), PQTRANS_IDLE);
+			ck_assert_int_eq(sql(conn, "SELECT 7"), 7);
+		}
 		PQreset(conn);
-		wait_until(
-			"SELECT (count(*) = 0)::int FROM pg_stat_activity WHERE pid = %d",
-			backend);
+		wait_for_exit(backend);
 		charged = charges(key);
 		ck_assert_msg(error == PGIDEM_ERR_COMMIT_UNKNOWN ||
 						  charged == (error == PGIDEM_OK),

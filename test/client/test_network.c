@@ -166,6 +166,22 @@ START_TEST(a_cut_where_nothing_can_commit_is_a_plain_failure)
 }
 END_TEST
 
+/* As after a crash: the write fails, and unread input hides the end. */
+START_TEST(a_connection_that_died_while_idle_is_known_to_be_lost)
+{
+	proxy_connect(0);
+	sql(conn, "LISTEN last_words");
+	proxy_cut_after(TO_CLIENT, 1);
+	sql(observer, "NOTIFY last_words, 'passes'; NOTIFY last_words, 'is cut'");
+	wait_for_exit(PQbackendPID(conn));
+
+	ck_error(pgidem_run(db, &request, charge, NULL, NULL),
+			 PGIDEM_ERR_CONNECTION);
+	ck_assert_int_eq(PQstatus(conn), CONNECTION_BAD);
+	ck_assert(proxy_close());
+}
+END_TEST
+
 TCase *
 network_tests(void)
 {
@@ -179,5 +195,7 @@ network_tests(void)
 	tcase_add_loop_test(
 		tests, a_cut_where_nothing_can_commit_is_a_plain_failure, 0, 2);
 	tcase_add_test(tests, a_replay_that_arrived_survives_a_cut);
+	tcase_add_test(tests,
+				   a_connection_that_died_while_idle_is_known_to_be_lost);
 	return tests;
 }
