@@ -8,7 +8,10 @@ export PG_CONFIG
 # Each directory of test/ with a "run" script is a suite, unless it is one of
 # the long jobs that have a target of their own.
 JOBS = demo serve soak bench fuzz sanitize
-SUITES ?= $(filter-out $(JOBS),$(patsubst test/%/run,%,$(wildcard test/*/run)))
+SUITES ?= $(filter-out $(JOBS) $(NOT_FOR_SERVER),$(patsubst test/%/run,%,$(wildcard test/*/run)))
+
+# These suites test Debian's packages, which fit no other build of the server.
+NOT_FOR_SERVER = $(if $(filter-out /usr/lib/postgresql/%,$(shell $(PG_CONFIG) --bindir 2>/dev/null)),cron package)
 
 all install installcheck uninstall:
 	$(MAKE) -C extension $@
