@@ -54,3 +54,20 @@ SELECT count(*) FROM idempotency.idempotency_keys WHERE scope = 'altered';
 UPDATE pg_index SET indisvalid = false WHERE indexrelid = 'idempotency.idempotency_keys_pkey'::regclass;
 SELECT outcome FROM idempotency.verify('altered', 'completed', fp('a'), 'pay');
 ROLLBACK;
+
+-- A trigger may keep an expired record, which then does not count as purged,
+-- but a claim that it cancels must not be answered as if it were stored.
+BEGIN;
+TRUNCATE idempotency.idempotency_keys;
+SELECT count(*) FILTER (WHERE idempotency.first_time('hold', i::text, ttl => '1 us'))
+  FROM generate_series(1, 3) i;
+CREATE FUNCTION pg_temp.cancel() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+CREATE TRIGGER hold BEFORE DELETE ON idempotency.idempotency_keys
+    FOR EACH ROW WHEN (old.key = '1') EXECUTE FUNCTION pg_temp.cancel();
+SELECT idempotency.purge(2), idempotency.purge(2);
+SELECT key FROM idempotency.idempotency_keys;
+CREATE TRIGGER cancel BEFORE INSERT OR UPDATE ON idempotency.idempotency_keys
+    FOR EACH ROW EXECUTE FUNCTION pg_temp.cancel();
+SELECT code, detail FROM error_of($$SELECT idempotency.claim('hold', 'new', NULL)$$);
+SELECT code, detail FROM error_of($$SELECT idempotency.claim('hold', '1', NULL)$$);
+ROLLBACK;
