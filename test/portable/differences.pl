@@ -162,16 +162,17 @@ compare(
 			SELECT first_time('s', 'left'); COMMIT});
 	});
 
-# Locks.  The table is analyzed while small, which must not cost a scan a key.
-my $batch = q{SELECT count(first_time('batch' || i % 50, i::text)) FROM generate_series(1, 20000) i};
+# Plans made for an empty table must not cost a scan for each key.
 $node->safe_psql($_, 'TRUNCATE idempotency_keys; VACUUM ANALYZE idempotency_keys') for qw(extension portable);
-compare_behind('locks kept by a batch', 0, 48, $batch, q{SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'});
-$node->safe_psql($_, 'VACUUM ANALYZE idempotency_keys') for qw(extension portable);
 compare_script(
 	'table scans by a batch', 0, 0, q{BEGIN;
 	SELECT count(complete('scan', i::text, token))
 	  FROM generate_series(1, 20) i, claim('scan', i::text, NULL) \gset
 	SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'idempotency_keys'});
+
+# Locks.
+my $batch = q{SELECT count(first_time('batch' || i % 50, i::text)) FROM generate_series(1, 20000) i};
+compare_behind('locks kept by a batch', 0, 48, $batch, q{SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'});
 
 $batch = q{SELECT count(first_time('b', i::text)) FROM generate_series(1, 40) i};
 compare_behind('a duplicate of the 32nd key', 'in_progress|in_progress', 'in_progress|in_progress', $batch,
