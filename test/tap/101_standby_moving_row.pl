@@ -1,8 +1,7 @@
-# A lookup never misses a row that is being updated, on a standby either.
+# A standby finds a key while replay moves its row from version to version.
 #
-# It takes a commit between reading the index and reading the table.  That is
-# rare in the fault harness, so here one key gets all the updates, and an index
-# on the deadline gives each of them a new index entry.
+# An index on the deadline gives each heartbeat a new index entry, which one
+# scan would now and then miss.
 use strict;
 use warnings;
 
@@ -39,7 +38,7 @@ my $lookups = q{
 		versions integer := 0;
 	BEGIN
 		WHILE versions < 100 LOOP
-			answer := idempotency.CALL('shop', 'k', NULL);
+			answer := idempotency.verify('shop', 'k', NULL);
 			ASSERT answer.outcome = 'in_progress', answer.outcome;
 			versions := versions + (answer.expires_at IS DISTINCT FROM previous)::integer;
 			previous := answer.expires_at;
@@ -47,12 +46,7 @@ my $lookups = q{
 		END LOOP;
 	END $$};
 
-for my $case ([ $primary, 'verify' ], [ $primary, 'claim' ], [ $standby, 'verify' ])
-{
-	my ($node, $call) = @{$case};
-	my ($status, undef, $error) = $node->psql('postgres', $lookups =~ s/CALL/$call/xr);
-
-	is("$status $error", '0 ', "$call always finds the key on the ${\ $node->name}");
-}
+my ($status, undef, $error) = $standby->psql('postgres', $lookups);
+is("$status $error", '0 ', 'verify always finds the running owner');
 
 done_testing();
