@@ -3,7 +3,6 @@
  *		What is done to the server while the clients work.
  */
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "harness.h"
@@ -59,7 +58,7 @@ void
 crash_server(void)
 {
 	if (system("pg_ctl restart -s -m immediate -l \"$PGDATA/server.log\""))
-		die("could not restart the server");
+		exit(1); /* pg_ctl has said why */
 }
 
 /* The kinds of fault take turns, so that a short run has them all. */
