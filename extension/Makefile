@@ -16,11 +16,12 @@ ISOLATION = $(call tests_in,isolation/specs/*.spec)
 ISOLATION_OPTS = --inputdir=../test/isolation --load-extension=$(EXTENSION)
 TAP_TESTS = 1
 PROVE_TESTS = ../test/tap/*.pl
-PROVE_FLAGS = -I ../test/tap/lib
 
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
+
+PG_PROVE_FLAGS += -I ../test/tap/lib
 
 $(OBJS): $(wildcard *.h)
 
