@@ -9,10 +9,11 @@ mkdir "$TMPDIR"
 job=
 trap '[ -z "$job" ] || kill -- "-$job"' EXIT
 
-# start OUTPUT ARGUMENT...: runs make in its own process group, as a terminal does.
+# start OUTPUT ARGUMENT...: runs make in its own process group, as a terminal
+# does.  SIGINT is reset, because a test run in the background ignores it.
 start() {
 	set -m
-	make -s --no-print-directory "${@:2}" >"$1" 2>&1 </dev/null &
+	env --default-signal=INT make -s --no-print-directory "${@:2}" >"$1" 2>&1 </dev/null &
 	job=$!
 	set +m
 }
@@ -37,6 +38,7 @@ is_gone() {
 interrupt() {
 	local status=0
 	kill -INT -- "-$job"
+	wait_for is_gone "$job"
 	wait "$job" || status=$?
 	job=
 	is "$status" 130 "$1 ends on Ctrl-C"
