@@ -20,6 +20,26 @@ ignore_notice(void *argument, const char *message)
 	(void) message;
 }
 
+/* PQconnectdb would print the warning of a server that crashes meanwhile. */
+static void
+connect_quietly(void)
+{
+	PostgresPollingStatusType status = PGRES_POLLING_WRITING;
+
+	connection = PQconnectStart("");
+	PQsetNoticeProcessor(connection, ignore_notice, NULL);
+	while (PQstatus(connection) != CONNECTION_BAD &&
+		   status != PGRES_POLLING_OK)
+	{
+		struct pollfd socket = {
+			.fd = PQsocket(connection),
+			.events = status == PGRES_POLLING_READING ? POLLIN : POLLOUT};
+
+		poll(&socket, 1, -1);
+		status = PQconnectPoll(connection);
+	}
+}
+
 /* Connect, waiting out a restart.  The watchdog in main.c bounds the wait. */
 static void
 session_open(void)
@@ -29,8 +49,7 @@ session_open(void)
 		if (connection != NULL)
 			sleep_ms(20);
 		session_close();
-		connection = PQconnectdb("");
-		PQsetNoticeProcessor(connection, ignore_notice, NULL);
+		connect_quietly();
 	}
 }
 
