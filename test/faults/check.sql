@@ -142,7 +142,9 @@ SELECT 'no undue error', NULL, line
 
 -- A sound table.  amcheck raises an error for a damaged index.
 
-CREATE EXTENSION amcheck;
+INSERT INTO violations
+SELECT 'table and indexes sound', NULL, format('damage (%s) was reported during the run', outcome)
+  FROM history WHERE outcome IN ('XX001', 'XX002');
 
 SELECT count(bt_index_parent_check(indexrelid, heapallindexed => true)) AS indexes_checked
   FROM pg_index JOIN pg_class keys_table ON indrelid IN (keys_table.oid, keys_table.reltoastrelid)

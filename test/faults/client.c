@@ -42,13 +42,32 @@ choose_ending(void)
 	return one_in(8) ? (one_in(3) ? "failed" : "released") : "completed";
 }
 
+/* Act as the retry that replaces a slow owner, and leave its claim running. */
 static void
-sometimes_outlive_lease(void)
+replace_owner(const Event *owner)
+{
+	Event retry = {.key = owner->key, .request = owner->request};
+	bool may_take_over = scope_of(owner->key) == SCOPE_LOOKUP;
+
+	if (may_take_over)
+		call_claim(&retry, REPLY_READ, 0);
+	else
+		call_recover(&retry);
+	if (answered(&retry, "acquired"))
+		record_as("grant", may_take_over ? "claim" : "recover", retry);
+}
+
+static void
+sometimes_outlive_lease(const Event *owner)
 {
 	if (!one_in(100))
 		return;
 	record_tally("mishap", "lease outlived");
 	sleep_ms(LEASE_MS + random_below(LEASE_MS));
+
+	/* The other clients have mostly moved on to newer keys by now. */
+	if (scope_of(owner->key) >= SCOPE_CHARGE && one_in(2))
+		replace_owner(owner);
 }
 
 /*
@@ -63,7 +82,7 @@ end_transaction(Event claim, Event finish, const char *state)
 	bool commit = !one_in(10);
 	PGresult *result;
 
-	sometimes_outlive_lease();
+	sometimes_outlive_lease(&claim);
 	result = session_query(&end, choose_reply(),
 						   commit ? "COMMIT" : "ROLLBACK", 0, NULL);
 	if (!commit)
@@ -131,7 +150,7 @@ in_transaction(void (*work)(Event), Event request)
 static void
 finish_outside(Event owner, const char *state)
 {
-	sometimes_outlive_lease();
+	sometimes_outlive_lease(&owner);
 	if (call_finish(&owner, state, choose_reply()))
 		record_as("ack", state, owner);
 }
@@ -154,7 +173,7 @@ work_outside(Event owner)
 	const char *state = choose_ending();
 	char downstream_key[UUID_SIZE] = "";
 
-	sometimes_outlive_lease();
+	sometimes_outlive_lease(&owner);
 	if (one_in(3) && !call_checkpoint(owner))
 		return;
 	for (int beats = one_in(4) ? random_below(8) : 0; beats > 0; beats--)

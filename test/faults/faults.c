@@ -125,6 +125,12 @@ run_maintenance(void)
 		}
 		ok &= maintain("VACUUM", "VACUUM idempotency.idempotency_keys");
 		drop_invalid_indexes();
+		/* Look for damage before the rebuild repairs it. */
+		ok &= maintain(
+			"amcheck",
+			"SELECT bt_index_check(indexrelid, heapallindexed => true) "
+			"FROM pg_index WHERE indisvalid "
+			"AND indrelid = 'idempotency.idempotency_keys'::regclass");
 		ok &= maintain(
 			"REINDEX CONCURRENTLY",
 			"REINDEX TABLE CONCURRENTLY idempotency.idempotency_keys");

@@ -20,7 +20,7 @@ UNION ALL SELECT 8, 'keys used again after expiry', count(*) FROM grants WHERE n
 UNION ALL SELECT 9, 'results acknowledged', count(*) FROM acks WHERE outcome <> 'released'
 UNION ALL SELECT 9, 'effects in the database', count(*) FROM effects
 UNION ALL SELECT 9, 'effects at the gateway', count(*) FROM ledger
-UNION ALL SELECT 10, 'indexes checked by amcheck', :indexes_checked;
+UNION ALL SELECT 10, 'indexes checked at the end', :indexes_checked;
 
 \pset format unaligned
 \pset tuples_only on
