@@ -2,6 +2,7 @@
  * result.c
  *		The answer to a claim, read from a binary claim_result.
  */
+#include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,12 +40,12 @@ typedef struct Field
 int64_t
 pgi_read_integer(const void *bytes, size_t length)
 {
-	const unsigned char *in = bytes;
-	uint64_t value = 0;
+	uint32_t words[2];
 
-	for (size_t i = 0; i < length; i++)
-		value = value << 8 | in[i];
-	return length == 4 ? (int32_t) value : (int64_t) value;
+	memcpy(words, bytes, length);
+	if (length == 4)
+		return (int32_t) ntohl(words[0]);
+	return (int64_t) ((uint64_t) ntohl(words[0]) << 32 | ntohl(words[1]));
 }
 
 int64_t
@@ -104,7 +105,8 @@ split_record(const char *in, size_t left, Field *fields)
 static bool
 field_is(Field field, const char *name)
 {
-	return field.bytes != NULL && field.length == strlen(name) &&
+	return field.length > 0 && field.bytes[0] == name[0] &&
+		   field.length == strlen(name) &&
 		   memcmp(field.bytes, name, field.length) == 0;
 }
 
