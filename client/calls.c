@@ -56,12 +56,27 @@ start_with_request(Call *call, StatementId statement,
 	pgi_add_text_array(call, request->ignore);
 }
 
+static bool
+has_options(const pgidem_request *request)
+{
+	return request->ttl_ms != 0 || request->lease_ms != 0 ||
+		   request->wait_ms != 0 || request->takeover ||
+		   request->subject != NULL || request->token != NULL;
+}
+
+/* Most claims set no option, and the server has a cheaper call for those. */
 void
 pgi_claim_call(Call *call, const pgidem_request *request)
 {
 	if (request == NULL)
 		request = &no_request;
-	start_with_request(call, STMT_CLAIM, request);
+	if (!has_options(request))
+	{
+		start_with_request(call, STMT_CLAIM, request);
+		return;
+	}
+
+	start_with_request(call, STMT_CLAIM_OPTIONS, request);
 	pgi_add_interval(call, request->ttl_ms);
 	pgi_add_interval(call, request->lease_ms);
 	pgi_add_interval(call, request->wait_ms);

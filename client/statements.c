@@ -39,9 +39,10 @@ const Statement pgi_statements[STMT_COUNT] = {
 								 false,
 								 {0}},
 	[STMT_COMMIT] = {"pgidem_commit", "COMMIT", false, {0}},
-	[STMT_CLAIM] = PAYLOAD_FORMS("claim", ", $6, $7, $8, $9, $10, $11", true,
-								 TEXTARRAYOID, INTERVALOID, INTERVALOID,
-								 INTERVALOID, BOOLOID, TEXTOID, UUIDOID),
+	[STMT_CLAIM] = PAYLOAD_FORMS("_claim", "", true, TEXTARRAYOID),
+	[STMT_CLAIM_OPTIONS] = PAYLOAD_FORMS(
+		"claim", ", $6, $7, $8, $9, $10, $11", true, TEXTARRAYOID, INTERVALOID,
+		INTERVALOID, INTERVALOID, BOOLOID, TEXTOID, UUIDOID),
 	[STMT_VERIFY] = PAYLOAD_FORMS("verify", "", false, TEXTARRAYOID),
 	[STMT_FIRST_TIME] = PAYLOAD_FORMS("first_time", ", $6, $7", true,
 									  TEXTARRAYOID, INTERVALOID, INTERVALOID),

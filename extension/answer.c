@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "funcapi.h"
+#include "libpq/pqformat.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/timestamp.h"
@@ -30,9 +31,23 @@ typedef enum AnswerField
 	NUM_FIELDS
 } AnswerField;
 
-static const Oid field_types[NUM_FIELDS] = {
-	TEXTOID,  UUIDOID,	INT4OID,	 TEXTOID,		 JSONBOID,		 INT4OID,
-	BYTEAOID, JSONBOID, INTERVALOID, TIMESTAMPTZOID, TIMESTAMPTZOID,
+/* Each field's type, and that type's binary output function */
+static const struct
+{
+	Oid type;
+	PGFunction send;
+} fields[NUM_FIELDS] = {
+	[FIELD_OUTCOME] = {TEXTOID, textsend},
+	[FIELD_TOKEN] = {UUIDOID, uuid_send},
+	[FIELD_ATTEMPT] = {INT4OID, int4send},
+	[FIELD_STATE] = {TEXTOID, textsend},
+	[FIELD_RESULT] = {JSONBOID, jsonb_send},
+	[FIELD_STATUS] = {INT4OID, int4send},
+	[FIELD_BODY] = {BYTEAOID, byteasend},
+	[FIELD_CHECKPOINT] = {JSONBOID, jsonb_send},
+	[FIELD_RETRY_AFTER] = {INTERVALOID, interval_send},
+	[FIELD_CREATED_AT] = {TIMESTAMPTZOID, timestamptz_send},
+	[FIELD_EXPIRES_AT] = {TIMESTAMPTZOID, timestamptz_send},
 };
 
 static const char *const outcome_names[] = {
@@ -99,8 +114,25 @@ retry_after(const KeyRecord *record, TimestampTz now)
 	return USECS_PER_SEC;
 }
 
-/* The function's result type, pinned, after checking that it is as we know it
- */
+/* Fill in every field; for OUTCOME_ACQUIRED, the record is the one written */
+static void
+describe(Answer *answer, const Decision *decision, TimestampTz now)
+{
+	memset(answer->values, 0, sizeof(answer->values));
+	memset(answer->nulls, true, sizeof(answer->nulls));
+	put(answer, FIELD_OUTCOME,
+		CStringGetTextDatum(outcome_names[decision->outcome]));
+
+	if (decision->record != NULL)
+		describe_record(answer, decision->outcome, decision->record, now);
+	if (decision->outcome == OUTCOME_AVAILABLE)
+		put(answer, FIELD_ATTEMPT, Int32GetDatum(next_attempt(decision)));
+	else if (decision->outcome == OUTCOME_IN_PROGRESS)
+		put(answer, FIELD_RETRY_AFTER,
+			duration_to_interval(retry_after(decision->record, now)));
+}
+
+/* The function's result type, pinned, provided that it is as we know it */
 static TupleDesc
 result_descriptor(FunctionCallInfo fcinfo)
 {
@@ -109,7 +141,7 @@ result_descriptor(FunctionCallInfo fcinfo)
 	bool known = descriptor->natts == NUM_FIELDS;
 
 	for (int i = 0; known && i < NUM_FIELDS; i++)
-		known = TupleDescAttr(descriptor, i)->atttypid == field_types[i];
+		known = TupleDescAttr(descriptor, i)->atttypid == fields[i].type;
 	if (!known)
 		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			   errmsg("type \"idempotency.claim_result\" is no longer the one "
@@ -119,32 +151,53 @@ result_descriptor(FunctionCallInfo fcinfo)
 
 /*
  * Form the result.  It is a whole copy, toasted values included, so it
- * outlives the row.  For OUTCOME_ACQUIRED, the record is the one written.
+ * outlives the row.
  *
- * The functions are declared SETOF, but need none of the SRF macros: to the
+ * Functions that are declared SETOF need none of the SRF macros: to the
  * executor, a plain return is a set of one row.
  */
 Datum
 answer_form(FunctionCallInfo fcinfo, const Decision *decision, TimestampTz now)
 {
 	TupleDesc descriptor = result_descriptor(fcinfo);
-	Answer answer = {0};
+	Answer answer;
 	Datum result;
 
-	memset(answer.nulls, true, sizeof(answer.nulls));
-	put(&answer, FIELD_OUTCOME,
-		CStringGetTextDatum(outcome_names[decision->outcome]));
-
-	if (decision->record != NULL)
-		describe_record(&answer, decision->outcome, decision->record, now);
-	if (decision->outcome == OUTCOME_AVAILABLE)
-		put(&answer, FIELD_ATTEMPT, Int32GetDatum(next_attempt(decision)));
-	else if (decision->outcome == OUTCOME_IN_PROGRESS)
-		put(&answer, FIELD_RETRY_AFTER,
-			duration_to_interval(retry_after(decision->record, now)));
-
+	describe(&answer, decision, now);
 	result = HeapTupleGetDatum(
 		heap_form_tuple(descriptor, answer.values, answer.nulls));
 	ReleaseTupleDesc(descriptor);
 	return result;
+}
+
+/*
+ * Give the bytes that record_send() would make of answer_form()'s result,
+ * without forming a tuple or looking any type up.
+ */
+bytea *
+answer_send(const Decision *decision, TimestampTz now)
+{
+	Answer answer;
+	StringInfoData out;
+
+	describe(&answer, decision, now);
+	pq_begintypsend(&out);
+	pq_sendint32(&out, NUM_FIELDS);
+
+	for (int i = 0; i < NUM_FIELDS; i++)
+	{
+		pq_sendint32(&out, fields[i].type);
+		if (answer.nulls[i])
+			pq_sendint32(&out, -1);
+		else
+		{
+			bytea *value = DatumGetByteaP(
+				DirectFunctionCall1(fields[i].send, answer.values[i]));
+
+			pq_sendint32(&out, VARSIZE(value) - VARHDRSZ);
+			pq_sendbytes(&out, VARDATA(value), VARSIZE(value) - VARHDRSZ);
+			pfree(value);
+		}
+	}
+	return pq_endtypsend(&out);
 }

@@ -11,5 +11,6 @@
 
 extern Datum answer_form(FunctionCallInfo fcinfo, const Decision *decision,
 						 TimestampTz now);
+extern bytea *answer_send(const Decision *decision, TimestampTz now);
 
 #endif /* IDEM_ANSWER_H */

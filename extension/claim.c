@@ -22,6 +22,7 @@
 #include "token.h"
 
 PG_FUNCTION_INFO_V1(idempotency_claim);
+PG_FUNCTION_INFO_V1(idempotency_claim_with_defaults);
 PG_FUNCTION_INFO_V1(idempotency_first_time);
 PG_FUNCTION_INFO_V1(idempotency_recover);
 PG_FUNCTION_INFO_V1(idempotency_verify);
@@ -255,6 +256,25 @@ idempotency_claim(PG_FUNCTION_ARGS)
 	require_writable("claim");
 
 	return answer_claim(fcinfo, &claim);
+}
+
+/* _claim(scope, key, fingerprint, operation) */
+Datum
+idempotency_claim_with_defaults(PG_FUNCTION_ARGS)
+{
+	Claim claim;
+	bytea *answer;
+
+	claim.kind = CLAIM_ORDINARY;
+	claim.request = read_request(fcinfo);
+	claim.wait = 0;
+	require_writable("claim");
+
+	run_claim(&claim);
+	answer = answer_send(&claim.decision, claim.now);
+	store_close(&claim.store);
+
+	PG_RETURN_BYTEA_P(answer);
 }
 
 /* recover(scope, key, lease) */

@@ -672,6 +672,13 @@ BEGIN
                                      ttl, lease, wait, takeover, subject, token);
 END $$;
 
+CREATE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
+    RETURNS bytea
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN record_send(idempotency._request('claim', scope, key, fingerprint, operation));
+END $$;
+
 CREATE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1
@@ -1299,7 +1306,7 @@ BEGIN
         SELECT * FROM (VALUES
             ('application', 'EXECUTE ON FUNCTION idempotency.claim, idempotency.verify, idempotency.first_time, '
                             'idempotency.complete, idempotency.fail, idempotency.release, '
-                            'idempotency.checkpoint, idempotency.extend'),
+                            'idempotency.checkpoint, idempotency.extend, idempotency._claim'),
             ('monitor', 'SELECT ON idempotency.stats, idempotency.health, idempotency.ttl_report'),
             ('monitor', 'EXECUTE ON FUNCTION idempotency.metrics, idempotency._counters, '
                         'idempotency._worker_status, idempotency._default_ttl'),
@@ -1347,6 +1354,7 @@ COMMENT ON FUNCTION idempotency.metrics IS 'counters and health in Prometheus te
 COMMENT ON FUNCTION idempotency.stats_reset IS 'clear this database''s counters';
 COMMENT ON FUNCTION idempotency.grant_access IS 'give a role the level application, monitor or operator';
 COMMENT ON FUNCTION idempotency.revoke_access IS 'take a level from a role';
+COMMENT ON FUNCTION idempotency._claim IS 'internal: claim() with its defaults, answering in binary, for libpgidem';
 COMMENT ON FUNCTION idempotency._set_access IS 'internal: the work of grant_access() and revoke_access()';
 COMMENT ON FUNCTION idempotency._check_text IS 'internal: refuse a null, empty or over-long argument';
 COMMENT ON FUNCTION idempotency._counters IS 'internal: the counters behind the view stats';

@@ -41,7 +41,7 @@ BEGIN
         SELECT * FROM (VALUES
             ('application', 'EXECUTE ON FUNCTION idempotency.claim, idempotency.verify, idempotency.first_time, '
                             'idempotency.complete, idempotency.fail, idempotency.release, '
-                            'idempotency.checkpoint, idempotency.extend'),
+                            'idempotency.checkpoint, idempotency.extend, idempotency._claim'),
             ('monitor', 'SELECT ON idempotency.stats, idempotency.health, idempotency.ttl_report'),
             ('monitor', 'EXECUTE ON FUNCTION idempotency.metrics, idempotency._counters, '
                         'idempotency._worker_status, idempotency._default_ttl'),

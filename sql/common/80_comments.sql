@@ -17,6 +17,7 @@ COMMENT ON FUNCTION idempotency.metrics IS 'counters and health in Prometheus te
 COMMENT ON FUNCTION idempotency.stats_reset IS 'clear this database''s counters';
 COMMENT ON FUNCTION idempotency.grant_access IS 'give a role the level application, monitor or operator';
 COMMENT ON FUNCTION idempotency.revoke_access IS 'take a level from a role';
+COMMENT ON FUNCTION idempotency._claim IS 'internal: claim() with its defaults, answering in binary, for libpgidem';
 COMMENT ON FUNCTION idempotency._set_access IS 'internal: the work of grant_access() and revoke_access()';
 COMMENT ON FUNCTION idempotency._check_text IS 'internal: refuse a null, empty or over-long argument';
 COMMENT ON FUNCTION idempotency._counters IS 'internal: the counters behind the view stats';

@@ -10,6 +10,12 @@ CREATE FUNCTION idempotency.claim(
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim';
 
+-- For libpgidem: claim_result in its binary form, which costs less than a set of rows.
+-- Released clients call this, so it must stay as it is.
+CREATE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
+    RETURNS bytea
+    LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim_with_defaults';
+
 CREATE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1

@@ -153,6 +153,13 @@ BEGIN
                                      ttl, lease, wait, takeover, subject, token);
 END $$;
 
+CREATE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
+    RETURNS bytea
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN record_send(idempotency._request('claim', scope, key, fingerprint, operation));
+END $$;
+
 CREATE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1

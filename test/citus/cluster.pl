@@ -88,6 +88,10 @@ subtest 'outcomes' => sub {
 	is(as('app', q{SELECT outcome, result FROM claim('a', '1', NULL)}), 'replay|{"id": 1}', 'replay');
 	is(as('app', q{SELECT outcome FROM claim('a', '1', sha256(''))}), 'mismatch', 'mismatch');
 
+	is(as('app', q{BEGIN; SELECT position('acquired' IN _claim('a', '19', NULL, '')) > 0;
+			INSERT INTO payments VALUES ('a', 19, 10); ROLLBACK}),
+		't', q{libpgidem's claim shares a transaction with the work});
+
 	my $first = open_transaction('app', pay('a', 20));
 	is(outcome('a', 20), 'in_progress', 'a duplicate does not wait for an open claim');
 	end_transaction($first, 'ROLLBACK');

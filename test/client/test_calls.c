@@ -19,6 +19,14 @@ acquire(void)
 	memcpy(token, pgidem_result_token(result), sizeof(token));
 }
 
+/* A claim that sets no option is sent as another statement. */
+static void
+drop_options_if(bool condition)
+{
+	if (condition)
+		request.lease_ms = 0;
+}
+
 static long long
 stored_time(const char *column)
 {
@@ -75,6 +83,34 @@ START_TEST(every_column_of_an_answer_arrives)
 }
 END_TEST
 
+START_TEST(an_option_on_its_own_reaches_the_server)
+{
+	static const struct
+	{
+		pgidem_request request;
+		const char *effect;
+	} cases[] = {
+		{{.ttl_ms = 5000}, "expires_at - lease_until = '5 s'"},
+		{{.lease_ms = 5000}, "lease_until - created_at = '5 s'"},
+		{{.takeover = true}, "takeover"},
+		{{.subject = "ann"}, "subject = 'ann'"},
+		{{.token = "0123456789abcdef0123456789abcdef"},
+		 "token = '0123456789abcdef0123456789abcdef'"},
+	};
+	const char *scope = request.scope;
+
+	request = cases[_i].request;
+	request.scope = scope;
+	request.key = "order-1";
+	acquire();
+	ck_assert_int_eq(sql(observer,
+						 "SELECT count(*) FROM idempotency.idempotency_keys "
+						 "WHERE scope = '%s' AND %s",
+						 scope, cases[_i].effect),
+					 1);
+}
+END_TEST
+
 START_TEST(a_lease_of_days_gives_a_retry_after_of_days)
 {
 	request.lease_ms = INT64_C(86400000) * 45;
@@ -117,6 +153,7 @@ END_TEST
 
 START_TEST(no_response_replays_as_none)
 {
+	drop_options_if(_i);
 	acquire();
 	ck_ok(pgidem_fail(db, OWNER, NULL));
 	ck_ok(pgidem_claim(db, &request, fresh()));
@@ -133,6 +170,7 @@ START_TEST(the_forms_of_a_payload_agree)
 	static const char *const ignore[] = {"sent_at", "a,\"b}", NULL};
 	unsigned char digest[PGIDEM_FINGERPRINT_SIZE];
 
+	drop_options_if(_i);
 	request.json = "{\"b\": 1e1, \"sent_at\": 1, \"a\": \"x\"}";
 	request.ignore = ignore;
 	acquire();
@@ -161,6 +199,7 @@ END_TEST
 
 START_TEST(keys_are_data_in_any_client_encoding)
 {
+	drop_options_if(_i);
 	request.key = "caf\xe9'); SELECT 1/0; --\\";
 	ck_assert_int_eq(PQsetClientEncoding(conn, "LATIN1"), 0);
 	acquire();
@@ -171,6 +210,7 @@ END_TEST
 
 START_TEST(a_claim_joins_the_callers_transaction)
 {
+	drop_options_if(_i);
 	sql(conn, "BEGIN");
 	acquire();
 	ck_ok(pgidem_complete(db, OWNER, NULL));
@@ -185,6 +225,7 @@ START_TEST(a_released_key_resumes_from_its_checkpoint)
 {
 	int64_t deadline;
 
+	drop_options_if(_i);
 	acquire();
 	ck_ok(pgidem_checkpoint(db, OWNER, "{\"step\": 2}"));
 	ck_ok(pgidem_extend(db, OWNER, 7200000, &deadline));
@@ -365,12 +406,14 @@ calls_tests(void)
 
 	tcase_add_loop_test(tests, every_column_of_an_answer_arrives, 0, 2);
 	tcase_add_loop_test(tests, bodies_come_back_byte_for_byte, 0, 4);
+	tcase_add_loop_test(tests, an_option_on_its_own_reaches_the_server, 0, 5);
 	tcase_add_test(tests, a_lease_of_days_gives_a_retry_after_of_days);
-	tcase_add_test(tests, no_response_replays_as_none);
-	tcase_add_test(tests, the_forms_of_a_payload_agree);
-	tcase_add_test(tests, keys_are_data_in_any_client_encoding);
-	tcase_add_test(tests, a_claim_joins_the_callers_transaction);
-	tcase_add_test(tests, a_released_key_resumes_from_its_checkpoint);
+	tcase_add_loop_test(tests, no_response_replays_as_none, 0, 2);
+	tcase_add_loop_test(tests, the_forms_of_a_payload_agree, 0, 2);
+	tcase_add_loop_test(tests, keys_are_data_in_any_client_encoding, 0, 2);
+	tcase_add_loop_test(tests, a_claim_joins_the_callers_transaction, 0, 2);
+	tcase_add_loop_test(tests, a_released_key_resumes_from_its_checkpoint, 0,
+						2);
 	tcase_add_test(tests, a_token_of_ones_own_resends_a_claim);
 	tcase_add_test(tests, a_lapsed_lease_is_taken_over_or_recovered);
 	tcase_add_test(tests, erase_and_purge_count_their_records);

@@ -18,6 +18,7 @@ SELECT substring(call FROM '\w+'), 'SELECT idempotency.' || call
     $$checkpoint('rights', current_user, tok('first'), '1')$$, $$extend('rights', current_user, tok('first'))$$,
     $$complete('rights', current_user, tok('first'))$$, $$fail('rights', current_user, tok('first'))$$,
     $$release('rights', current_user, tok('first'))$$, $$first_time('rights', 'k')$$,
+    $$_claim('rights', 'k', NULL, '')$$,
     $$metrics()$$, $$recover('rights', 'k')$$, $$erase('rights', 'absent')$$, $$purge()$$,
     $$suspected_duplicates('1 s')$$, $$stats_reset()$$,
     $$grant_access(current_user::regrole, 'operator')$$, $$revoke_access('regress_monitor', 'monitor')$$]) call;
