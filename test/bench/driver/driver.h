@@ -43,6 +43,7 @@ typedef struct Flow
 	const char *name;
 	Outcome (*serve)(Worker *worker, const Request *request);
 	bool needs_fingerprint;
+	bool needs_library; /* a handle adds a little to each of libpq's results */
 } Flow;
 
 /* What to run, and the state that the workers share. */

@@ -17,14 +17,14 @@
 #define MAX_CONNECTIONS 64
 
 static const Flow flows[] = {
-	{"unprotected", serve_unprotected, false},
-	{"select", serve_select, true},
-	{"extension", serve_extension, true},
-	{"extension-claim", serve_extension_claim, true},
-	{"plain", serve_plain, true},
-	{"pipelined", serve_pipelined, true},
-	{"baseline-claim", serve_baseline_claim, true},
-	{"redis", serve_redis, true},
+	{"unprotected", serve_unprotected, false, false},
+	{"select", serve_select, true, false},
+	{"extension", serve_extension, true, true},
+	{"extension-claim", serve_extension_claim, true, true},
+	{"plain", serve_plain, true, false},
+	{"pipelined", serve_pipelined, true, false},
+	{"baseline-claim", serve_baseline_claim, true, false},
+	{"redis", serve_redis, true, false},
 };
 
 /* Taken when the clock stops. */

@@ -74,6 +74,8 @@ connect_worker(Worker *worker)
 		PQclear(checked(worker, PQprepare(worker->conn, statements[i].name,
 										  statements[i].sql, 0, NULL)));
 
+	if (!worker->load->flow->needs_library)
+		return;
 	worker->db = pgidem_new(worker->conn, 0);
 	if (worker->db == NULL)
 		errx(1, "out of memory");

@@ -20,7 +20,7 @@ for my $connections (1, 4, 16)
 {
 	my $series = rounds(
 		"replays, $connections at a time",
-		scaled($connections == 4 ? 7 : 3, 1),
+		scaled($connections == 4 ? 21 : 3, 1),
 		\@FLOWS,
 		sub ($flow, $) {
 			my $figures = drive(

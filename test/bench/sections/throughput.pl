@@ -42,7 +42,7 @@ sub measure ($commit, $connections)
 		milliseconds => scaled($judged ? 1000 : 500, 30));
 	my $series = rounds(
 		"$commit, $connections at a time",
-		scaled($judged ? 7 : 3, 1),
+		scaled($judged ? 15 : 3, 1),
 		\@FLOWS,
 		sub ($flow, $) {
 			my $figures =
