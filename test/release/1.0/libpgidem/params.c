@@ -1,0 +1,166 @@
+/*
+ * params.c
+ *		Arguments, in the server's binary formats.
+ *
+ * Only what cannot be sent is refused here.  The rules and limits of the API
+ * are the server's, and so are their messages.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+#define TEXT_FORMAT 0
+#define BINARY_FORMAT 1
+
+void
+pgi_call_init(Call *call, StatementId statement)
+{
+	call->statement = statement;
+	call->count = 0;
+	call->array = NULL;
+	call->total_bytes = 0;
+	call->error = PGIDEM_OK;
+	call->complaint = NULL;
+}
+
+void
+pgi_call_end(Call *call)
+{
+	free(call->array);
+}
+
+void
+pgi_call_reject(Call *call, pgidem_error error, const char *complaint)
+{
+	if (call->error != PGIDEM_OK)
+		return;
+	call->error = error;
+	call->complaint = complaint;
+}
+
+/* Writes a big-endian integer, and returns its end. */
+static unsigned char *
+put_integer(unsigned char *out, uint64_t value, int length)
+{
+	while (length-- > 0)
+		*out++ = (unsigned char) (value >> (8 * length));
+	return out;
+}
+
+/* The bytes are not copied.  NULL is SQL's NULL. */
+void
+pgi_add_bytes(Call *call, const void *bytes, size_t length)
+{
+	if (bytes == NULL && length > 0)
+		pgi_call_reject(call, PGIDEM_ERR_INVALID,
+						"a length was given for a NULL pointer");
+	else if (length > MAX_PARAM_BYTES - call->total_bytes)
+		pgi_call_reject(call, PGIDEM_ERR_LIMIT,
+						"arguments are larger than 1023 MB together");
+	else
+		call->total_bytes += length;
+
+	call->values[call->count] = bytes;
+	call->lengths[call->count] = (int) length;
+	call->formats[call->count] = BINARY_FORMAT;
+	call->count++;
+}
+
+void
+pgi_add_text(Call *call, const char *text)
+{
+	pgi_add_bytes(call, text, text ? strlen(text) : 0);
+}
+
+/* Binary jsonb is the text behind a version byte, which would need a copy. */
+void
+pgi_add_json(Call *call, const char *json)
+{
+	pgi_add_text(call, json);
+	call->formats[call->count - 1] = TEXT_FORMAT;
+}
+
+/* A call can have one array.  A NULL item ends it. */
+void
+pgi_add_text_array(Call *call, const char *const *items)
+{
+	size_t size = 5 * sizeof(int32_t);
+	size_t count = 0;
+	unsigned char *out;
+
+	for (; items != NULL && items[count] != NULL; count++)
+		size += sizeof(int32_t) + strlen(items[count]);
+
+	if (count > 0 && (call->array = malloc(size)) == NULL)
+		pgi_call_reject(call, PGIDEM_ERR_NO_MEMORY, "out of memory");
+	if (call->array == NULL)
+	{
+		pgi_add_bytes(call, NULL, 0);
+		return;
+	}
+
+	out = put_integer(call->array, 1, 4); /* dimensions */
+	out = put_integer(out, 0, 4);		  /* has nulls */
+	out = put_integer(out, TEXTOID, 4);
+	out = put_integer(out, count, 4);
+	out = put_integer(out, 1, 4); /* lower bound */
+	for (size_t i = 0; i < count; i++)
+	{
+		size_t length = strlen(items[i]);
+
+		out = put_integer(out, length, 4);
+		memcpy(out, items[i], length);
+		out += length;
+	}
+	pgi_add_bytes(call, call->array, size);
+}
+
+void
+pgi_add_bool(Call *call, bool value)
+{
+	pgi_add_bytes(call, value ? "\1" : "\0", 1);
+}
+
+void
+pgi_add_int4(Call *call, int32_t value)
+{
+	unsigned char *encoded = call->encoded[call->count];
+
+	put_integer(encoded, (uint32_t) value, 4);
+	pgi_add_bytes(call, encoded, 4);
+}
+
+/* Zero is sent as NULL, which asks for the default. */
+void
+pgi_add_interval(Call *call, int64_t milliseconds)
+{
+	const int64_t most = INT64_MAX / 1000;
+	unsigned char *encoded = call->encoded[call->count];
+
+	if (milliseconds == 0)
+	{
+		pgi_add_bytes(call, NULL, 0);
+		return;
+	}
+
+	/* Clamped, it is still out of range, and the server will say so. */
+	if (milliseconds > most)
+		milliseconds = most;
+	else if (milliseconds < -most)
+		milliseconds = -most;
+
+	put_integer(encoded, (uint64_t) (milliseconds * 1000), 8);
+	put_integer(encoded + 8, 0, 8); /* days and months */
+	pgi_add_bytes(call, encoded, 16);
+}
+
+void
+pgi_add_token(Call *call, const char *token)
+{
+	unsigned char *encoded = call->encoded[call->count];
+
+	if (token != NULL && !pgi_parse_uuid(token, encoded))
+		pgi_call_reject(call, PGIDEM_ERR_INVALID, "token is not a UUID");
+	pgi_add_bytes(call, token ? encoded : NULL, token ? UUID_BYTES : 0);
+}
