@@ -1,14 +1,14 @@
 # Entry points.  The extension's PGXS rules are in extension/Makefile and the
-# client's in client/Makefile, so that "make demo" and "make test" can start on
+# client's in client/c/Makefile, so that "make demo" and "make test" can start on
 # a machine that has no pg_config yet.
 
 PG_CONFIG ?= pg_config
 export PG_CONFIG
 
-# Each directory of test/ with a "run" script is a suite, unless it is one of
-# the long jobs that have a target of their own.
+# Each test/GROUP/NAME with a "run" script is a suite, unless it is one of the
+# long jobs that have a target of their own.
 JOBS = demo serve soak bench fuzz sanitize
-SUITES ?= $(filter-out $(JOBS) $(NOT_FOR_SERVER),$(patsubst test/%/run,%,$(wildcard test/*/run)))
+SUITES ?= $(filter-out $(JOBS) $(NOT_FOR_SERVER),$(notdir $(patsubst %/run,%,$(wildcard test/*/*/run))))
 
 # These suites test Debian's packages, which fit no other build of the server.
 NOT_FOR_SERVER = $(if $(filter-out /usr/lib/postgresql/%,$(shell $(PG_CONFIG) --bindir 2>/dev/null)),cron package)
@@ -17,14 +17,14 @@ all install installcheck uninstall:
 	$(MAKE) -C extension $@
 
 client:
-	$(MAKE) -C client
+	$(MAKE) -C client/c
 
 install-client uninstall-client:
-	$(MAKE) -C client $(@:-client=)
+	$(MAKE) -C client/c $(@:-client=)
 
 clean:
 	$(MAKE) -C extension clean
-	$(MAKE) -C client clean
+	$(MAKE) -C client/c clean
 	rm -rf build
 
 test:
@@ -33,7 +33,7 @@ test:
 
 $(JOBS):
 	@test/tools/setup $@
-	@test/tools/sandbox test/$@/run
+	@test/tools/sandbox "$$(test/tools/suite-path $@)/run"
 
 dist deb:
 	@extension/packaging/make-$@

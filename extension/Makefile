@@ -9,19 +9,19 @@ DATA_built = $(EXTENSION)--$(EXTVERSION).sql
 
 tests_in = $(basename $(notdir $(sort $(wildcard ../test/$(1)))))
 
-REGRESS = $(call tests_in,regress/sql/*.sql)
-REGRESS_OPTS = --inputdir=../test/regress --load-extension=$(EXTENSION) \
+REGRESS = $(call tests_in,api/regress/sql/*.sql)
+REGRESS_OPTS = --inputdir=../test/api/regress --load-extension=$(EXTENSION) \
 	--encoding=UTF8 --no-locale
-ISOLATION = $(call tests_in,isolation/specs/*.spec)
-ISOLATION_OPTS = --inputdir=../test/isolation --load-extension=$(EXTENSION)
+ISOLATION = $(call tests_in,api/isolation/specs/*.spec)
+ISOLATION_OPTS = --inputdir=../test/api/isolation --load-extension=$(EXTENSION)
 TAP_TESTS = 1
-PROVE_TESTS = ../test/tap/*.pl
+PROVE_TESTS = ../test/server/tap/*.pl
 
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
-PG_PROVE_FLAGS += -I ../test/tap/lib
+PG_PROVE_FLAGS += -I ../test/tools/lib
 
 $(OBJS): $(wildcard *.h)
 

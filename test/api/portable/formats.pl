@@ -1,0 +1,131 @@
+# The stored formats are the same in both editions, for seeded random input and
+# in several database encodings.
+use strict;
+use warnings;
+
+
+use Encode qw(encode_utf8);
+use IdempotencyTest qw(install_edition);
+use PortableTest qw(start_both_editions);
+use Test::More;
+
+my $seed = $ENV{SEED} // 1;
+srand $seed;
+
+sub pick
+{
+	my @choices = @_;
+	return $choices[ rand @choices ];
+}
+
+sub some
+{
+	my ($most, $generate) = @_;
+	return map { $generate->() } 1 .. rand($most + 1);
+}
+
+sub digits
+{
+	my ($most) = @_;
+	return join q{}, some($most, sub { pick(0, 0, 0, 0 .. 9) });
+}
+
+# Exponents gather where the notation changes.
+sub number
+{
+	return join q{}, pick(q{}, q{-}), pick(0, pick(1 .. 9) . digits(24)),
+	  pick(q{}, '.0' . digits(12), q{.} . digits(12) . '1'),
+	  pick(q{}, 'e' . pick(-9 .. -4, -1, 0, 1, 19 .. 22), 'E' . int(rand(800) - 400));
+}
+
+sub text
+{
+	my ($alphabet) = @_;
+	return join q{}, some(3, sub { chr pick(@{$alphabet}) });
+}
+
+sub string
+{
+	my ($text) = @_;
+	return q{"} . $text =~ s/([\x00-\x1f"\\])/sprintf '\\u%04x', ord $1/gerx . q{"};
+}
+
+sub value
+{
+	my ($alphabet, $depth) = @_;
+	my $kind = rand($depth > 0 ? 7 : 3);
+	my $child = sub { value($alphabet, $depth - 1) };
+
+	return number() if $kind < 1.5;
+	return string(text($alphabet)) if $kind < 2.5;
+	return pick(qw(null true false)) if $kind < 3;
+	return '[' . join(q{,}, some(4, $child)) . ']' if $kind < 4;
+	return '{' . join(q{,}, some(7, sub { string(text($alphabet)) . q{:} . $child->() })) . '}';
+}
+
+sub literal
+{
+	my ($text) = @_;
+	return encode_utf8("\$q\$$text\$q\$");
+}
+
+sub random_case
+{
+	my ($alphabet) = @_;
+	my $ignore = join q{,}, some(8, sub { rand() < 0.1 ? 'NULL' : literal(text($alphabet)) });
+
+	return sprintf '(%s, ARRAY[%s]::text[], %s, %s, %s)', literal(value($alphabet, 3)), $ignore,
+	  map { literal($_ . text($alphabet)) } 's', 'k', q{};
+}
+
+my @ascii = (1, 8 .. 10, 12, 13, 31, 127, map { ord } split //, q{ "\/'aAbef356});
+my %alphabets = (
+	# UTF-16 sorts the last three before the three in front of them.
+	UTF8 => [ @ascii, 0x80, 0xee, 0x2028, 0xd7ff, 0xe000, 0xfb33, 0xfffd, 0x10000, 0x1f602, 0x10fffd ],
+	# Here the order of the bytes is not Unicode's.
+	WIN1252 => [ @ascii, 0xa0, 0xee, 0xff, 0x152, 0x20ac, 0x2122 ],
+	EUC_JP => [ @ascii, 0x3042, 0x4e9c, 0x4e00, 0xff21, 0xff71 ]);
+
+my $node = start_both_editions('formats');
+
+for my $encoding (sort keys %alphabets)
+{
+	my $count = $encoding eq 'UTF8' ? 1500 : 200;
+	my $cases = join ",\n", map { random_case($alphabets{$encoding}) } 1 .. $count;
+	my %answers;
+
+	for my $edition (qw(extension portable))
+	{
+		my $database = lc "${edition}_$encoding";
+
+		$node->safe_psql('postgres', "CREATE DATABASE $database ENCODING $encoding TEMPLATE template0");
+		install_edition($node, $database, $edition);
+		$answers{$edition} = [ split /\n/x, $node->safe_psql($database, <<"SQL") ];
+SET client_encoding = UTF8;
+SET search_path = idempotency;
+SELECT canonical_json(payload::jsonb), fingerprint(payload::jsonb, ignore), derive_key(scope, key, step)
+  FROM (VALUES $cases) cases (payload, ignore, scope, key, step)
+SQL
+	}
+	is(scalar @{ $answers{portable} }, $count, "$encoding: every case is answered");
+	is_deeply($answers{portable}, $answers{extension}, "$encoding: the editions agree, with seed $seed");
+}
+
+for my $call (split /\n/x, <<'CALLS')
+fingerprint((repeat('[', 1000) || '1' || repeat(']', 1000))::jsonb)
+fingerprint((repeat('{"a":', 999) || '{}' || repeat('}', 999))::jsonb)
+fingerprint(('{"a":' || repeat('[', 999) || repeat(']', 999) || ',"b":1}')::jsonb, '{a}')
+fingerprint('[1e131071, -1e-16383, -0.0, 1e21, 999999999999999999999.9, 1e-6, 9.9e-7]')
+fingerprint('["a", {"a": 1}]', '{a}')
+fingerprint('"a"', '{a}')
+fingerprint('{"a": 1}', NULL)
+fingerprint('{"a": 1, "b": 2, "c": 3}', '{{a}, {c}}')
+fingerprint((SELECT jsonb_object_agg(i, i) FROM generate_series(1, 20000) i))
+derive_key(repeat('s', 255), repeat('k', 255), repeat('x', 255))
+CALLS
+{
+	is($node->safe_psql('portable', "SELECT idempotency.$call"),
+		$node->safe_psql('extension', "SELECT idempotency.$call"), $call);
+}
+
+done_testing();
