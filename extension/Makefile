@@ -5,6 +5,7 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).c
 MODULE_big = $(EXTENSION)
 PGFILEDESC = "pg_idempotency - one owner and one result for each request key"
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard *.c)))
+DATA = $(wildcard ../sql/released/*.sql)
 DATA_built = $(EXTENSION)--$(EXTVERSION).sql
 
 tests_in = $(basename $(notdir $(sort $(wildcard ../test/$(1)))))

@@ -135,29 +135,70 @@ CREATE TYPE idempotency.claim_result AS (
 
 COMMENT ON TYPE idempotency.claim_result IS 'the answer of claim(), verify() and recover()';
 
+-- CREATE TYPE has no OR REPLACE.
+DO $$
+BEGIN
+    IF to_regtype('idempotency.key_record') IS NULL THEN
+        CREATE TYPE idempotency.key_record AS (
+            scope       text,
+            key         text,
+            operation   text,
+            state       text,
+            in_doubt    boolean,
+            erased      boolean,
+            attempt     integer,
+            subject     text,
+            status      integer,
+            result      jsonb,
+            body        bytea,
+            checkpoint  jsonb,
+            created_at  timestamptz,
+            lease_until timestamptz,
+            expires_at  timestamptz
+        );
+    END IF;
+
+    IF to_regtype('idempotency.recovered_key') IS NULL THEN
+        CREATE TYPE idempotency.recovered_key AS (
+            scope      text,
+            key        text,
+            operation  text,
+            token      uuid,
+            attempt    integer,
+            subject    text,
+            checkpoint jsonb,
+            erased     boolean,
+            created_at timestamptz
+        );
+    END IF;
+END $$;
+
+COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect()';
+COMMENT ON TYPE idempotency.recovered_key IS 'a key that recover_next() has taken';
+
 -- Functions whose names begin with an underscore are internal.  They rely on the
 -- search path that the entry points set, which lets those in SQL be inlined.
 
 -- The same span in hours, which daylight saving time cannot stretch.
-CREATE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
+CREATE OR REPLACE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
     RETURN span - date_trunc('day', span) + interval '24 h' *
            (360 * date_part('year', span) + 30 * date_part('month', span) + date_part('day', span));
 
 -- Without the library the settings are placeholders, which hold any text.
-CREATE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
+CREATE OR REPLACE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
     RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''), fallback);
 
 -- The view ttl_report calls this with its reader's rights.
-CREATE FUNCTION idempotency._default_ttl() RETURNS interval
+CREATE OR REPLACE FUNCTION idempotency._default_ttl() RETURNS interval
     STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN idempotency._setting('default_ttl', '24 h');
 END $$;
 
-CREATE FUNCTION idempotency._default_lease() RETURNS interval STABLE
+CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
 
-CREATE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 BEGIN
     IF is_null THEN
@@ -166,7 +207,7 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 BEGIN
     IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255) IS NOT TRUE THEN
@@ -174,7 +215,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
+CREATE OR REPLACE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
     RETURNS void IMMUTABLE LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM idempotency._check_key(scope, key);
@@ -189,7 +230,7 @@ BEGIN
 END $$;
 
 -- A ttl, lease or wait, checked and in hours.
-CREATE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
+CREATE OR REPLACE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
     IMMUTABLE STRICT LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT isfinite(span) THEN
@@ -206,7 +247,7 @@ BEGIN
 END $$;
 
 -- Fill in a missing ttl or lease from the policy, else from the setting.
-CREATE FUNCTION idempotency._apply_policy(operation text, INOUT ttl interval, INOUT lease interval)
+CREATE OR REPLACE FUNCTION idempotency._apply_policy(operation text, INOUT ttl interval, INOUT lease interval)
     LANGUAGE plpgsql AS $$
 DECLARE
     policy idempotency.policies;
@@ -220,10 +261,10 @@ END $$;
 
 -- Extracting the empty path decompresses a value that was read from a table.
 -- Its four-byte header does not count.
-CREATE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint STABLE
+CREATE OR REPLACE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint STABLE
     RETURN coalesce(pg_column_size(value #> '{}') - 4, 0);
 
-CREATE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
 DECLARE
     max_bytes bigint := pg_size_bytes(idempotency._setting('max_result_size', '16MB'));
@@ -237,7 +278,7 @@ BEGIN
 END $$;
 
 -- Also refuses the calls that would turn out not to write.
-CREATE FUNCTION idempotency._check_writable(call text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._check_writable(call text) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('transaction_read_only')::boolean THEN
@@ -268,26 +309,26 @@ COMMENT ON FUNCTION idempotency._check_writable IS 'internal: refuse a read-only
 -- who find that lock taken cannot tell which keys it stands for, and insert
 -- under a lock timeout.
 
-CREATE FUNCTION idempotency._key_lock(scope text, key text) RETURNS bigint IMMUTABLE
+CREATE OR REPLACE FUNCTION idempotency._key_lock(scope text, key text) RETURNS bigint IMMUTABLE
     RETURN hashtextextended(key COLLATE "C", hashtextextended(scope COLLATE "C", 0));
 
 -- Sixteen batch locks serve all scopes.
-CREATE FUNCTION idempotency._batch_lock(scope text) RETURNS bigint IMMUTABLE
+CREATE OR REPLACE FUNCTION idempotency._batch_lock(scope text) RETURNS bigint IMMUTABLE
     RETURN x'6964656d706f7400'::bigint + (hashtext(scope COLLATE "C") & 15);
 
 -- These two look at a lock without keeping it.  The server checks for no
 -- interrupt inside such an expression, so the session's lock cannot leak.
-CREATE FUNCTION idempotency._key_is_locked(lock bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._key_is_locked(lock bigint) RETURNS boolean
     RETURN CASE WHEN pg_try_advisory_lock_shared(lock) THEN NOT pg_advisory_unlock_shared(lock) ELSE true END;
 
-CREATE FUNCTION idempotency._batch_is_open(lock bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._batch_is_open(lock bigint) RETURNS boolean
     RETURN CASE WHEN pg_try_advisory_lock(lock) THEN NOT pg_advisory_unlock(lock) ELSE true END;
 
-CREATE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
+CREATE OR REPLACE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
     RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
 
 -- Announce that this transaction is acquiring a key; false if another one is.
-CREATE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
     lock bigint := idempotency._key_lock(scope, key);
@@ -314,7 +355,7 @@ END $$;
 -- What became of the transaction in a visible row's xmin or xmax: 'open',
 -- 'unseen' if it committed after the calling query's snapshot, else NULL.
 -- Locking the row would tell too, but would take a transaction id.
-CREATE FUNCTION idempotency._fate(writer xid) RETURNS text
+CREATE OR REPLACE FUNCTION idempotency._fate(writer xid) RETURNS text
     STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     horizon bigint := pg_snapshot_xmax(pg_current_snapshot())::text;
@@ -351,12 +392,12 @@ CREATE TYPE idempotency._record AS (
     checkpoint jsonb, result jsonb, body bytea
 );
 
-CREATE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
+CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
     SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
 $$;
 
-CREATE FUNCTION idempotency._write_was_cancelled() RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._write_was_cancelled() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
     RAISE object_not_in_prerequisite_state USING
@@ -365,7 +406,7 @@ BEGIN
 END $$;
 
 -- Insert a record; false if the key has one.
-CREATE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
     -- Citus routes by a plain parameter, and not by a field of one.
@@ -382,7 +423,7 @@ BEGIN
 END $$;
 
 -- The same where an unannounced writer may be in the way; NULL if one is.
-CREATE FUNCTION idempotency._insert_or_give_up(new idempotency._record) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._insert_or_give_up(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
     RETURN idempotency._insert(new);
@@ -392,7 +433,7 @@ END $$;
 
 -- Replace a record that this transaction has locked.  No attempt starts with a
 -- result.
-CREATE FUNCTION idempotency._replace(new idempotency._record) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._replace(new idempotency._record) RETURNS void
     LANGUAGE plpgsql AS $$
 DECLARE
     new_scope text := new.scope;
@@ -422,7 +463,7 @@ COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over 
 -- verify, recover or first_time.
 
 -- The outcome that a committed record, or none, gives a request.
-CREATE FUNCTION idempotency._decide(
+CREATE OR REPLACE FUNCTION idempotency._decide(
     call text, old idempotency._record, request idempotency._record, at timestamptz)
     RETURNS text IMMUTABLE LANGUAGE sql AS $$
     SELECT CASE
@@ -443,7 +484,7 @@ CREATE FUNCTION idempotency._decide(
 $$;
 
 -- The record as it is once the request has acquired it.
-CREATE FUNCTION idempotency._next_attempt(
+CREATE OR REPLACE FUNCTION idempotency._next_attempt(
     call text, old idempotency._record, request idempotency._record,
     ttl interval, lease interval, at timestamptz)
     RETURNS idempotency._record LANGUAGE plpgsql AS $$
@@ -482,7 +523,7 @@ BEGIN
 END $$;
 
 -- What the caller is told of an outcome and its record, if there is one.
-CREATE FUNCTION idempotency._answer(outcome text, k idempotency._record, at timestamptz)
+CREATE OR REPLACE FUNCTION idempotency._answer(outcome text, k idempotency._record, at timestamptz)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     answer idempotency.claim_result;
@@ -521,7 +562,7 @@ COMMENT ON FUNCTION idempotency._answer IS 'internal: the claim_result for an ou
 --
 -- The first pass only reads, so that other outcomes leave no trace.  To acquire,
 -- it locks the record, or the key if there is none, and judges again.
-CREATE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
+CREATE OR REPLACE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     wanted_scope text := request.scope;
@@ -616,7 +657,7 @@ END $$;
 --
 -- Here and in the owner's calls, a plan that was cached while the table was
 -- empty must still use the index.
-CREATE FUNCTION idempotency._request(
+CREATE OR REPLACE FUNCTION idempotency._request(
     call text, scope text, key text, fingerprint bytea, operation text,
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
@@ -661,7 +702,7 @@ COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without wait
 COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover() and first_time()';
 
 -- SETOF makes "(claim(...)).*" claim once, and not once for each column.
-CREATE FUNCTION idempotency.claim(
+CREATE OR REPLACE FUNCTION idempotency.claim(
     scope text, key text, fingerprint bytea, operation text DEFAULT '',
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
@@ -672,14 +713,14 @@ BEGIN
                                      ttl, lease, wait, takeover, subject, token);
 END $$;
 
-CREATE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
+CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
     RETURNS bytea
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN record_send(idempotency._request('claim', scope, key, fingerprint, operation));
 END $$;
 
-CREATE FUNCTION idempotency.verify(
+CREATE OR REPLACE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -687,14 +728,14 @@ BEGIN
     RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
 END $$;
 
-CREATE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
 END $$;
 
-CREATE FUNCTION idempotency.first_time(
+CREATE OR REPLACE FUNCTION idempotency.first_time(
     scope text, key text, fingerprint bytea DEFAULT NULL, operation text DEFAULT '',
     ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
     RETURNS boolean
@@ -720,7 +761,7 @@ END $$;
 -- Wait for other writers, lock the record and return it if the token owns it.
 -- "ending" is the state that the call would leave, with its values, by which a
 -- repeated call is recognised.
-CREATE FUNCTION idempotency._lock_as_owner(
+CREATE OR REPLACE FUNCTION idempotency._lock_as_owner(
     scope text, key text, token uuid,
     ending text DEFAULT NULL, result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS idempotency._record LANGUAGE plpgsql AS $$
@@ -766,14 +807,14 @@ BEGIN
         DETAIL = 'Its attempt has ended, and this call does not repeat the one that ended it.';
 END $$;
 
-CREATE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
+CREATE OR REPLACE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
     RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM idempotency._check_key(scope, key), idempotency._check_not_null('token', token IS NULL),
             idempotency._check_writable(call);
 END $$;
 
-CREATE FUNCTION idempotency._end_attempt(
+CREATE OR REPLACE FUNCTION idempotency._end_attempt(
     call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
     RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -806,7 +847,7 @@ COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that 
 COMMENT ON FUNCTION idempotency._check_owner_call IS 'internal: refuse a bad scope, key or token';
 COMMENT ON FUNCTION idempotency._end_attempt IS 'internal: the work of complete(), fail() and release()';
 
-CREATE FUNCTION idempotency.complete(
+CREATE OR REPLACE FUNCTION idempotency.complete(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
@@ -815,7 +856,7 @@ BEGIN
     PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
 END $$;
 
-CREATE FUNCTION idempotency.fail(
+CREATE OR REPLACE FUNCTION idempotency.fail(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
@@ -824,14 +865,14 @@ BEGIN
     PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
 END $$;
 
-CREATE FUNCTION idempotency.release(scope text, key text, token uuid)
+CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency._end_attempt('release', 'released', scope, key, token, NULL, NULL, NULL);
 END $$;
 
-CREATE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
+CREATE OR REPLACE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
@@ -851,7 +892,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
     RETURNS timestamptz
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
@@ -877,7 +918,7 @@ END $$;
 
 -- Candidates are read without locks and then deleted a scope at a time, because
 -- Citus can lock rows only in one shard per statement.
-CREATE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
+CREATE OR REPLACE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
@@ -920,7 +961,7 @@ BEGIN
 END $$;
 
 -- ECMAScript's notation, with every digit of the exact value.
-CREATE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
+CREATE OR REPLACE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
     plain text := trim_scale(abs(number));
@@ -939,7 +980,7 @@ END $$;
 
 -- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
 -- that U+E000 to U+FFFF, which begin with the byte EE or EF, come last.
-CREATE FUNCTION idempotency._utf16_order(name text) RETURNS bytea
+CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
     utf8 bytea := convert_to(name, 'UTF8');
@@ -958,7 +999,7 @@ COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a mem
 
 -- A recursive function would run out of stack.  This one lists every value with
 -- its path, and joins the pieces in the order of their paths.
-CREATE FUNCTION idempotency.canonical_json(payload jsonb)
+CREATE OR REPLACE FUNCTION idempotency.canonical_json(payload jsonb)
     RETURNS text IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
@@ -1000,7 +1041,7 @@ BEGIN
         SELECT string_agg(text, '' ORDER BY path) FROM piece);
 END $$;
 
-CREATE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
+CREATE OR REPLACE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
     RETURNS bytea IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -1010,7 +1051,7 @@ BEGIN
     RETURN sha256(convert_to(idempotency.canonical_json(payload), 'UTF8'));
 END $$;
 
-CREATE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
+CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
     RETURNS uuid IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -1032,7 +1073,7 @@ END $$;
 -- Counters that survive a rollback and make no row hot need shared memory, so
 -- the views answer as those of an extension that was not preloaded.
 
-CREATE FUNCTION idempotency._no_counters() RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
     RAISE object_not_in_prerequisite_state USING
@@ -1042,7 +1083,7 @@ END $$;
 
 COMMENT ON FUNCTION idempotency._no_counters IS 'internal: explain that this edition has no counters';
 
-CREATE FUNCTION idempotency._counters(
+CREATE OR REPLACE FUNCTION idempotency._counters(
     OUT operation text, OUT acquired bigint, OUT replayed bigint, OUT in_progress bigint,
     OUT mismatched bigint, OUT in_doubt bigint, OUT takeovers bigint, OUT completed bigint,
     OUT failed bigint, OUT released bigint, OUT stale_tokens bigint, OUT late_retries bigint,
@@ -1055,17 +1096,17 @@ BEGIN
     PERFORM idempotency._no_counters();
 END $$;
 
-CREATE FUNCTION idempotency.stats_reset() RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.stats_reset() RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency._no_counters();
 END $$;
 
-CREATE FUNCTION idempotency._worker_status(
+CREATE OR REPLACE FUNCTION idempotency._worker_status(
     OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
     RETURN (false, NULL::timestamptz, NULL::bigint, NULL::text);
 
-CREATE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
+CREATE OR REPLACE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
     RETURNS void IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -1081,7 +1122,7 @@ BEGIN
 END $$;
 
 -- Plain SQL, so that erasing by subject uses an index on it if there is one.
-CREATE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
@@ -1120,12 +1161,12 @@ END $$;
 
 -- The subqueries read the wall clock once for each query.
 
-CREATE VIEW idempotency.in_doubt AS
+CREATE OR REPLACE VIEW idempotency.in_doubt AS
 SELECT scope, key, operation, attempt, subject, checkpoint, erased, created_at, lease_until
   FROM idempotency.idempotency_keys
  WHERE state = 'processing' AND NOT takeover AND lease_until <= (SELECT clock_timestamp());
 
-CREATE VIEW idempotency.stats AS
+CREATE OR REPLACE VIEW idempotency.stats AS
 SELECT operation, acquired, replayed, in_progress, mismatched, in_doubt, takeovers,
        completed, failed, released, stale_tokens, late_retries,
        total_finish_time / nullif(completed + failed, 0) AS mean_finish_time,
@@ -1133,7 +1174,7 @@ SELECT operation, acquired, replayed, in_progress, mismatched, in_doubt, takeove
   FROM idempotency._counters();
 
 -- The planner drops the scan for in-doubt keys unless its columns are read.
-CREATE VIEW idempotency.health AS
+CREATE OR REPLACE VIEW idempotency.health AS
 SELECT worker.preloaded, worker.last_purge_at, worker.purged,
        coalesce((SELECT statement_timestamp() - expires_at
                    FROM idempotency.idempotency_keys
@@ -1147,13 +1188,13 @@ SELECT worker.preloaded, worker.last_purge_at, worker.purged,
   LEFT JOIN (SELECT count(*) AS in_doubt, min(lease_until) AS oldest_in_doubt
                FROM idempotency.in_doubt) doubts ON true;
 
-CREATE VIEW idempotency.ttl_report AS
+CREATE OR REPLACE VIEW idempotency.ttl_report AS
 SELECT operation, coalesce(p.ttl, c.last_ttl, idempotency._default_ttl()) AS ttl,
        c.max_replay_age AS oldest_replay,
        coalesce(c.replayed, 0) AS replayed, coalesce(c.late_retries, 0) AS late_retries
   FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation);
 
-CREATE FUNCTION idempotency.suspected_duplicates(within interval)
+CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
     RETURNS TABLE (scope text, operation text, fingerprint bytea,
                    earlier_key text, key text, created_at timestamptz, gap interval)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -1185,7 +1226,7 @@ COMMENT ON VIEW idempotency.health IS 'the state of the purge and of the keys ta
 COMMENT ON VIEW idempotency.ttl_report IS 'each operation''s ttl beside how late its retries come';
 
 -- A label in Prometheus text format, which has these three escapes.
-CREATE FUNCTION idempotency._label(name text, value text) RETURNS text
+CREATE OR REPLACE FUNCTION idempotency._label(name text, value text) RETURNS text
     LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('%s="%s"', name,
                   replace(replace(replace(value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n'))
@@ -1195,7 +1236,7 @@ COMMENT ON FUNCTION idempotency._label IS 'internal: one escaped label for metri
 
 -- Every series names its database, so that the output of several databases
 -- can go through one exporter.
-CREATE FUNCTION idempotency.metrics() RETURNS text
+CREATE OR REPLACE FUNCTION idempotency.metrics() RETURNS text
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h idempotency.health;
@@ -1266,16 +1307,16 @@ END $$;
 -- Levels overlap, so revoking one must know which others a role was given.
 -- That is recorded as a privilege on a column of this empty view: unlike a
 -- table of roles, it follows renames, dumps and DROP OWNED by itself.
-CREATE VIEW idempotency._levels AS
+CREATE OR REPLACE VIEW idempotency._levels AS
 SELECT true AS application, true AS monitor, true AS operator WHERE false;
 
-CREATE VIEW idempotency.access AS
+CREATE OR REPLACE VIEW idempotency.access AS
 SELECT acl.grantee::regrole AS role, attname::text AS level
   FROM pg_attribute, aclexplode(attacl) acl
  WHERE attrelid = 'idempotency._levels'::regclass;
 
 -- Record a level as given or taken, then make the role's privileges match.
-CREATE FUNCTION idempotency._set_access(role regrole, level text, wanted boolean) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._set_access(role regrole, level text, wanted boolean) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     held text[];
@@ -1326,10 +1367,10 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION idempotency.grant_access(role regrole, level text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.grant_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, true)';
 
-CREATE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, false)';
 
 COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';

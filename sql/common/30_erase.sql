@@ -1,4 +1,4 @@
-CREATE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
+CREATE OR REPLACE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
     RETURNS void IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -14,7 +14,7 @@ BEGIN
 END $$;
 
 -- Plain SQL, so that erasing by subject uses an index on it if there is one.
-CREATE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$

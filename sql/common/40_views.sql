@@ -1,11 +1,11 @@
 -- The subqueries read the wall clock once for each query.
 
-CREATE VIEW idempotency.in_doubt AS
+CREATE OR REPLACE VIEW idempotency.in_doubt AS
 SELECT scope, key, operation, attempt, subject, checkpoint, erased, created_at, lease_until
   FROM idempotency.idempotency_keys
  WHERE state = 'processing' AND NOT takeover AND lease_until <= (SELECT clock_timestamp());
 
-CREATE VIEW idempotency.stats AS
+CREATE OR REPLACE VIEW idempotency.stats AS
 SELECT operation, acquired, replayed, in_progress, mismatched, in_doubt, takeovers,
        completed, failed, released, stale_tokens, late_retries,
        total_finish_time / nullif(completed + failed, 0) AS mean_finish_time,
@@ -13,7 +13,7 @@ SELECT operation, acquired, replayed, in_progress, mismatched, in_doubt, takeove
   FROM idempotency._counters();
 
 -- The planner drops the scan for in-doubt keys unless its columns are read.
-CREATE VIEW idempotency.health AS
+CREATE OR REPLACE VIEW idempotency.health AS
 SELECT worker.preloaded, worker.last_purge_at, worker.purged,
        coalesce((SELECT statement_timestamp() - expires_at
                    FROM idempotency.idempotency_keys
@@ -27,13 +27,13 @@ SELECT worker.preloaded, worker.last_purge_at, worker.purged,
   LEFT JOIN (SELECT count(*) AS in_doubt, min(lease_until) AS oldest_in_doubt
                FROM idempotency.in_doubt) doubts ON true;
 
-CREATE VIEW idempotency.ttl_report AS
+CREATE OR REPLACE VIEW idempotency.ttl_report AS
 SELECT operation, coalesce(p.ttl, c.last_ttl, idempotency._default_ttl()) AS ttl,
        c.max_replay_age AS oldest_replay,
        coalesce(c.replayed, 0) AS replayed, coalesce(c.late_retries, 0) AS late_retries
   FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation);
 
-CREATE FUNCTION idempotency.suspected_duplicates(within interval)
+CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
     RETURNS TABLE (scope text, operation text, fingerprint bytea,
                    earlier_key text, key text, created_at timestamptz, gap interval)
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

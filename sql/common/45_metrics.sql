@@ -1,5 +1,5 @@
 -- A label in Prometheus text format, which has these three escapes.
-CREATE FUNCTION idempotency._label(name text, value text) RETURNS text
+CREATE OR REPLACE FUNCTION idempotency._label(name text, value text) RETURNS text
     LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('%s="%s"', name,
                   replace(replace(replace(value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n'))
@@ -9,7 +9,7 @@ COMMENT ON FUNCTION idempotency._label IS 'internal: one escaped label for metri
 
 -- Every series names its database, so that the output of several databases
 -- can go through one exporter.
-CREATE FUNCTION idempotency.metrics() RETURNS text
+CREATE OR REPLACE FUNCTION idempotency.metrics() RETURNS text
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     h idempotency.health;

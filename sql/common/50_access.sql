@@ -1,16 +1,16 @@
 -- Levels overlap, so revoking one must know which others a role was given.
 -- That is recorded as a privilege on a column of this empty view: unlike a
 -- table of roles, it follows renames, dumps and DROP OWNED by itself.
-CREATE VIEW idempotency._levels AS
+CREATE OR REPLACE VIEW idempotency._levels AS
 SELECT true AS application, true AS monitor, true AS operator WHERE false;
 
-CREATE VIEW idempotency.access AS
+CREATE OR REPLACE VIEW idempotency.access AS
 SELECT acl.grantee::regrole AS role, attname::text AS level
   FROM pg_attribute, aclexplode(attacl) acl
  WHERE attrelid = 'idempotency._levels'::regclass;
 
 -- Record a level as given or taken, then make the role's privileges match.
-CREATE FUNCTION idempotency._set_access(role regrole, level text, wanted boolean) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._set_access(role regrole, level text, wanted boolean) RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     held text[];
@@ -61,10 +61,10 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION idempotency.grant_access(role regrole, level text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.grant_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, true)';
 
-CREATE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, false)';
 
 COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';

@@ -3,7 +3,7 @@ SELECT pg_extension_config_dump('idempotency.policies', '');
 
 -- Backends cache the policies.  The row trigger is ALWAYS enabled so that
 -- changes applied by logical replication reach them too.
-CREATE FUNCTION idempotency._policies_changed() RETURNS trigger
+CREATE OR REPLACE FUNCTION idempotency._policies_changed() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_policies_changed';
 
 CREATE TRIGGER changed AFTER INSERT OR UPDATE OR DELETE ON idempotency.policies

@@ -3,7 +3,7 @@
 --
 -- SETOF makes "(claim(...)).*" claim once, and not once for each column.
 
-CREATE FUNCTION idempotency.claim(
+CREATE OR REPLACE FUNCTION idempotency.claim(
     scope text, key text, fingerprint bytea, operation text DEFAULT '',
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
@@ -12,61 +12,61 @@ CREATE FUNCTION idempotency.claim(
 
 -- For libpgidem: claim_result in its binary form, which costs less than a set of rows.
 -- Released clients call this, so it must stay as it is.
-CREATE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
+CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
     RETURNS bytea
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim_with_defaults';
 
-CREATE FUNCTION idempotency.verify(
+CREATE OR REPLACE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_verify';
 
-CREATE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_recover';
 
-CREATE FUNCTION idempotency.first_time(
+CREATE OR REPLACE FUNCTION idempotency.first_time(
     scope text, key text, fingerprint bytea DEFAULT NULL, operation text DEFAULT '',
     ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
     RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_first_time';
 
-CREATE FUNCTION idempotency.complete(
+CREATE OR REPLACE FUNCTION idempotency.complete(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_complete';
 
-CREATE FUNCTION idempotency.fail(
+CREATE OR REPLACE FUNCTION idempotency.fail(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_fail';
 
-CREATE FUNCTION idempotency.release(scope text, key text, token uuid)
+CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
     RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_release';
 
-CREATE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
+CREATE OR REPLACE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
     RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_checkpoint';
 
-CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
     RETURNS timestamptz
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_extend';
 
-CREATE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
+CREATE OR REPLACE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
     RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_purge';
 
-CREATE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
+CREATE OR REPLACE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
     RETURNS bytea IMMUTABLE PARALLEL SAFE
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_fingerprint';
 
-CREATE FUNCTION idempotency.canonical_json(payload jsonb)
+CREATE OR REPLACE FUNCTION idempotency.canonical_json(payload jsonb)
     RETURNS text IMMUTABLE PARALLEL SAFE
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_canonical_json';
 
-CREATE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
+CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
     RETURNS uuid IMMUTABLE PARALLEL SAFE
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_derive_key';

@@ -1,6 +1,6 @@
 -- What the monitoring views read from shared memory and from the settings.
 
-CREATE FUNCTION idempotency._counters(
+CREATE OR REPLACE FUNCTION idempotency._counters(
     OUT operation text, OUT acquired bigint, OUT replayed bigint, OUT in_progress bigint,
     OUT mismatched bigint, OUT in_doubt bigint, OUT takeovers bigint, OUT completed bigint,
     OUT failed bigint, OUT released bigint, OUT stale_tokens bigint, OUT late_retries bigint,
@@ -10,12 +10,12 @@ CREATE FUNCTION idempotency._counters(
     RETURNS SETOF record ROWS 50
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_counters';
 
-CREATE FUNCTION idempotency._worker_status(
+CREATE OR REPLACE FUNCTION idempotency._worker_status(
     OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_worker_status';
 
-CREATE FUNCTION idempotency._default_ttl() RETURNS interval STABLE
+CREATE OR REPLACE FUNCTION idempotency._default_ttl() RETURNS interval STABLE
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_default_ttl';
 
-CREATE FUNCTION idempotency.stats_reset() RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.stats_reset() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_stats_reset';

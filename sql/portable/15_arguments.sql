@@ -2,25 +2,25 @@
 -- search path that the entry points set, which lets those in SQL be inlined.
 
 -- The same span in hours, which daylight saving time cannot stretch.
-CREATE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
+CREATE OR REPLACE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
     RETURN span - date_trunc('day', span) + interval '24 h' *
            (360 * date_part('year', span) + 30 * date_part('month', span) + date_part('day', span));
 
 -- Without the library the settings are placeholders, which hold any text.
-CREATE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
+CREATE OR REPLACE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
     RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''), fallback);
 
 -- The view ttl_report calls this with its reader's rights.
-CREATE FUNCTION idempotency._default_ttl() RETURNS interval
+CREATE OR REPLACE FUNCTION idempotency._default_ttl() RETURNS interval
     STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN idempotency._setting('default_ttl', '24 h');
 END $$;
 
-CREATE FUNCTION idempotency._default_lease() RETURNS interval STABLE
+CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
 
-CREATE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 BEGIN
     IF is_null THEN
@@ -29,7 +29,7 @@ BEGIN
     RETURN true;
 END $$;
 
-CREATE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 BEGIN
     IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255) IS NOT TRUE THEN
@@ -37,7 +37,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
+CREATE OR REPLACE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
     RETURNS void IMMUTABLE LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM idempotency._check_key(scope, key);
@@ -52,7 +52,7 @@ BEGIN
 END $$;
 
 -- A ttl, lease or wait, checked and in hours.
-CREATE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
+CREATE OR REPLACE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
     IMMUTABLE STRICT LANGUAGE plpgsql AS $$
 BEGIN
     IF NOT isfinite(span) THEN
@@ -69,7 +69,7 @@ BEGIN
 END $$;
 
 -- Fill in a missing ttl or lease from the policy, else from the setting.
-CREATE FUNCTION idempotency._apply_policy(operation text, INOUT ttl interval, INOUT lease interval)
+CREATE OR REPLACE FUNCTION idempotency._apply_policy(operation text, INOUT ttl interval, INOUT lease interval)
     LANGUAGE plpgsql AS $$
 DECLARE
     policy idempotency.policies;
@@ -83,10 +83,10 @@ END $$;
 
 -- Extracting the empty path decompresses a value that was read from a table.
 -- Its four-byte header does not count.
-CREATE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint STABLE
+CREATE OR REPLACE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint STABLE
     RETURN coalesce(pg_column_size(value #> '{}') - 4, 0);
 
-CREATE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
 DECLARE
     max_bytes bigint := pg_size_bytes(idempotency._setting('max_result_size', '16MB'));
@@ -100,7 +100,7 @@ BEGIN
 END $$;
 
 -- Also refuses the calls that would turn out not to write.
-CREATE FUNCTION idempotency._check_writable(call text) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._check_writable(call text) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
 BEGIN
     IF current_setting('transaction_read_only')::boolean THEN

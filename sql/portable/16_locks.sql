@@ -8,26 +8,26 @@
 -- who find that lock taken cannot tell which keys it stands for, and insert
 -- under a lock timeout.
 
-CREATE FUNCTION idempotency._key_lock(scope text, key text) RETURNS bigint IMMUTABLE
+CREATE OR REPLACE FUNCTION idempotency._key_lock(scope text, key text) RETURNS bigint IMMUTABLE
     RETURN hashtextextended(key COLLATE "C", hashtextextended(scope COLLATE "C", 0));
 
 -- Sixteen batch locks serve all scopes.
-CREATE FUNCTION idempotency._batch_lock(scope text) RETURNS bigint IMMUTABLE
+CREATE OR REPLACE FUNCTION idempotency._batch_lock(scope text) RETURNS bigint IMMUTABLE
     RETURN x'6964656d706f7400'::bigint + (hashtext(scope COLLATE "C") & 15);
 
 -- These two look at a lock without keeping it.  The server checks for no
 -- interrupt inside such an expression, so the session's lock cannot leak.
-CREATE FUNCTION idempotency._key_is_locked(lock bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._key_is_locked(lock bigint) RETURNS boolean
     RETURN CASE WHEN pg_try_advisory_lock_shared(lock) THEN NOT pg_advisory_unlock_shared(lock) ELSE true END;
 
-CREATE FUNCTION idempotency._batch_is_open(lock bigint) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._batch_is_open(lock bigint) RETURNS boolean
     RETURN CASE WHEN pg_try_advisory_lock(lock) THEN NOT pg_advisory_unlock(lock) ELSE true END;
 
-CREATE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
+CREATE OR REPLACE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
     RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
 
 -- Announce that this transaction is acquiring a key; false if another one is.
-CREATE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
     lock bigint := idempotency._key_lock(scope, key);
@@ -54,7 +54,7 @@ END $$;
 -- What became of the transaction in a visible row's xmin or xmax: 'open',
 -- 'unseen' if it committed after the calling query's snapshot, else NULL.
 -- Locking the row would tell too, but would take a transaction id.
-CREATE FUNCTION idempotency._fate(writer xid) RETURNS text
+CREATE OR REPLACE FUNCTION idempotency._fate(writer xid) RETURNS text
     STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     horizon bigint := pg_snapshot_xmax(pg_current_snapshot())::text;

@@ -10,12 +10,12 @@ CREATE TYPE idempotency._record AS (
     checkpoint jsonb, result jsonb, body bytea
 );
 
-CREATE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
+CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
     SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
 $$;
 
-CREATE FUNCTION idempotency._write_was_cancelled() RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._write_was_cancelled() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
     RAISE object_not_in_prerequisite_state USING
@@ -24,7 +24,7 @@ BEGIN
 END $$;
 
 -- Insert a record; false if the key has one.
-CREATE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
     -- Citus routes by a plain parameter, and not by a field of one.
@@ -41,7 +41,7 @@ BEGIN
 END $$;
 
 -- The same where an unannounced writer may be in the way; NULL if one is.
-CREATE FUNCTION idempotency._insert_or_give_up(new idempotency._record) RETURNS boolean
+CREATE OR REPLACE FUNCTION idempotency._insert_or_give_up(new idempotency._record) RETURNS boolean
     LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
 BEGIN
     RETURN idempotency._insert(new);
@@ -51,7 +51,7 @@ END $$;
 
 -- Replace a record that this transaction has locked.  No attempt starts with a
 -- result.
-CREATE FUNCTION idempotency._replace(new idempotency._record) RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._replace(new idempotency._record) RETURNS void
     LANGUAGE plpgsql AS $$
 DECLARE
     new_scope text := new.scope;

@@ -2,7 +2,7 @@
 -- verify, recover or first_time.
 
 -- The outcome that a committed record, or none, gives a request.
-CREATE FUNCTION idempotency._decide(
+CREATE OR REPLACE FUNCTION idempotency._decide(
     call text, old idempotency._record, request idempotency._record, at timestamptz)
     RETURNS text IMMUTABLE LANGUAGE sql AS $$
     SELECT CASE
@@ -23,7 +23,7 @@ CREATE FUNCTION idempotency._decide(
 $$;
 
 -- The record as it is once the request has acquired it.
-CREATE FUNCTION idempotency._next_attempt(
+CREATE OR REPLACE FUNCTION idempotency._next_attempt(
     call text, old idempotency._record, request idempotency._record,
     ttl interval, lease interval, at timestamptz)
     RETURNS idempotency._record LANGUAGE plpgsql AS $$
@@ -62,7 +62,7 @@ BEGIN
 END $$;
 
 -- What the caller is told of an outcome and its record, if there is one.
-CREATE FUNCTION idempotency._answer(outcome text, k idempotency._record, at timestamptz)
+CREATE OR REPLACE FUNCTION idempotency._answer(outcome text, k idempotency._record, at timestamptz)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     answer idempotency.claim_result;

@@ -2,7 +2,7 @@
 --
 -- The first pass only reads, so that other outcomes leave no trace.  To acquire,
 -- it locks the record, or the key if there is none, and judges again.
-CREATE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
+CREATE OR REPLACE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     wanted_scope text := request.scope;
@@ -97,7 +97,7 @@ END $$;
 --
 -- Here and in the owner's calls, a plan that was cached while the table was
 -- empty must still use the index.
-CREATE FUNCTION idempotency._request(
+CREATE OR REPLACE FUNCTION idempotency._request(
     call text, scope text, key text, fingerprint bytea, operation text,
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
@@ -142,7 +142,7 @@ COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without wait
 COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover() and first_time()';
 
 -- SETOF makes "(claim(...)).*" claim once, and not once for each column.
-CREATE FUNCTION idempotency.claim(
+CREATE OR REPLACE FUNCTION idempotency.claim(
     scope text, key text, fingerprint bytea, operation text DEFAULT '',
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
@@ -153,14 +153,14 @@ BEGIN
                                      ttl, lease, wait, takeover, subject, token);
 END $$;
 
-CREATE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
+CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
     RETURNS bytea
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN record_send(idempotency._request('claim', scope, key, fingerprint, operation));
 END $$;
 
-CREATE FUNCTION idempotency.verify(
+CREATE OR REPLACE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -168,14 +168,14 @@ BEGIN
     RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
 END $$;
 
-CREATE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
 END $$;
 
-CREATE FUNCTION idempotency.first_time(
+CREATE OR REPLACE FUNCTION idempotency.first_time(
     scope text, key text, fingerprint bytea DEFAULT NULL, operation text DEFAULT '',
     ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
     RETURNS boolean

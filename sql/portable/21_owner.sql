@@ -1,7 +1,7 @@
 -- Wait for other writers, lock the record and return it if the token owns it.
 -- "ending" is the state that the call would leave, with its values, by which a
 -- repeated call is recognised.
-CREATE FUNCTION idempotency._lock_as_owner(
+CREATE OR REPLACE FUNCTION idempotency._lock_as_owner(
     scope text, key text, token uuid,
     ending text DEFAULT NULL, result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS idempotency._record LANGUAGE plpgsql AS $$
@@ -47,14 +47,14 @@ BEGIN
         DETAIL = 'Its attempt has ended, and this call does not repeat the one that ended it.';
 END $$;
 
-CREATE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
+CREATE OR REPLACE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
     RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM idempotency._check_key(scope, key), idempotency._check_not_null('token', token IS NULL),
             idempotency._check_writable(call);
 END $$;
 
-CREATE FUNCTION idempotency._end_attempt(
+CREATE OR REPLACE FUNCTION idempotency._end_attempt(
     call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
     RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -87,7 +87,7 @@ COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that 
 COMMENT ON FUNCTION idempotency._check_owner_call IS 'internal: refuse a bad scope, key or token';
 COMMENT ON FUNCTION idempotency._end_attempt IS 'internal: the work of complete(), fail() and release()';
 
-CREATE FUNCTION idempotency.complete(
+CREATE OR REPLACE FUNCTION idempotency.complete(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
@@ -96,7 +96,7 @@ BEGIN
     PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
 END $$;
 
-CREATE FUNCTION idempotency.fail(
+CREATE OR REPLACE FUNCTION idempotency.fail(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
@@ -105,14 +105,14 @@ BEGIN
     PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
 END $$;
 
-CREATE FUNCTION idempotency.release(scope text, key text, token uuid)
+CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency._end_attempt('release', 'released', scope, key, token, NULL, NULL, NULL);
 END $$;
 
-CREATE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
+CREATE OR REPLACE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
@@ -132,7 +132,7 @@ BEGIN
     END IF;
 END $$;
 
-CREATE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
+CREATE OR REPLACE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
     RETURNS timestamptz
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE

@@ -1,6 +1,6 @@
 -- Candidates are read without locks and then deleted a scope at a time, because
 -- Citus can lock rows only in one shard per statement.
-CREATE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
+CREATE OR REPLACE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$

@@ -1,5 +1,5 @@
 -- ECMAScript's notation, with every digit of the exact value.
-CREATE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
+CREATE OR REPLACE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
     plain text := trim_scale(abs(number));
@@ -18,7 +18,7 @@ END $$;
 
 -- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
 -- that U+E000 to U+FFFF, which begin with the byte EE or EF, come last.
-CREATE FUNCTION idempotency._utf16_order(name text) RETURNS bytea
+CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
     utf8 bytea := convert_to(name, 'UTF8');
@@ -37,7 +37,7 @@ COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a mem
 
 -- A recursive function would run out of stack.  This one lists every value with
 -- its path, and joins the pieces in the order of their paths.
-CREATE FUNCTION idempotency.canonical_json(payload jsonb)
+CREATE OR REPLACE FUNCTION idempotency.canonical_json(payload jsonb)
     RETURNS text IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
@@ -79,7 +79,7 @@ BEGIN
         SELECT string_agg(text, '' ORDER BY path) FROM piece);
 END $$;
 
-CREATE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
+CREATE OR REPLACE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
     RETURNS bytea IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -89,7 +89,7 @@ BEGIN
     RETURN sha256(convert_to(idempotency.canonical_json(payload), 'UTF8'));
 END $$;
 
-CREATE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
+CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
     RETURNS uuid IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

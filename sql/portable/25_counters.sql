@@ -1,7 +1,7 @@
 -- Counters that survive a rollback and make no row hot need shared memory, so
 -- the views answer as those of an extension that was not preloaded.
 
-CREATE FUNCTION idempotency._no_counters() RETURNS void
+CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
     LANGUAGE plpgsql AS $$
 BEGIN
     RAISE object_not_in_prerequisite_state USING
@@ -11,7 +11,7 @@ END $$;
 
 COMMENT ON FUNCTION idempotency._no_counters IS 'internal: explain that this edition has no counters';
 
-CREATE FUNCTION idempotency._counters(
+CREATE OR REPLACE FUNCTION idempotency._counters(
     OUT operation text, OUT acquired bigint, OUT replayed bigint, OUT in_progress bigint,
     OUT mismatched bigint, OUT in_doubt bigint, OUT takeovers bigint, OUT completed bigint,
     OUT failed bigint, OUT released bigint, OUT stale_tokens bigint, OUT late_retries bigint,
@@ -24,12 +24,12 @@ BEGIN
     PERFORM idempotency._no_counters();
 END $$;
 
-CREATE FUNCTION idempotency.stats_reset() RETURNS void
+CREATE OR REPLACE FUNCTION idempotency.stats_reset() RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency._no_counters();
 END $$;
 
-CREATE FUNCTION idempotency._worker_status(
+CREATE OR REPLACE FUNCTION idempotency._worker_status(
     OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
     RETURN (false, NULL::timestamptz, NULL::bigint, NULL::text);
