@@ -13,7 +13,15 @@ our @EXPORT_OK = qw(targets verdict);
 
 # Name, must reach, goal, and what is measured.
 my @TARGETS = (
-	[ server_new => '1.5', '2.5', 'claim plus complete in the server: speed against the baseline' ],
+	[ run_new => '1.8', '2.5', 'run from Node, new keys: against Powertools on a durable Redis' ],
+	[ run_replay => '1.0', '1.3', 'run from Node, replays: against Powertools on a durable Redis' ],
+	[ once_new => '1.05', '1.5', 'once from Node, new keys: against Powertools on a durable Redis' ],
+	[ once_replay => '0.6', '1.0', 'once from Node, replays: against Powertools on a durable Redis' ],
+	[ python_new => '1.0', '1.3', 'once from Python, new keys: against the baseline through psycopg' ],
+	[ run_wal => '0.85', '0.70', 'WAL bytes per key with run against the baseline' ],
+	[ portable_new => '2.2', '1.2', 'portable edition, a new key: server time over the baseline\'s' ],
+	[ portable_replay => '1.2', '0.8', 'portable edition, a replay: server time over the baseline\'s' ],
+	[ server_new => '1.8', '2.5', 'claim plus complete in the server: speed against the baseline' ],
 	[ server_replay => '2', '4', 'replay in the server: speed against the baseline' ],
 	[ plain => '1.3', '2', 'transactions a second against the plain baseline' ],
 	[ pipelined => '1.1', '1.5', 'transactions a second against the pipelined baseline' ],
