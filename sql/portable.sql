@@ -176,6 +176,79 @@ END $$;
 COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect()';
 COMMENT ON TYPE idempotency.recovered_key IS 'a key that recover_next() has taken';
 
+-- Checks of arguments, for the calls that are written in SQL.  They rely on the
+-- search path that those calls set.
+
+CREATE OR REPLACE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
+    RETURNS void IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF value IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
+    ELSIF octet_length(value) < min_bytes THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s must not be empty', argument);
+    ELSIF octet_length(value) > 255 THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too long', argument),
+            DETAIL = format('It has %s bytes, and the limit is 255.', octet_length(value));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    IF is_null THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
+    END IF;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255) IS NOT TRUE THEN
+        PERFORM idempotency._check_text('scope', scope), idempotency._check_text('key', key);
+    END IF;
+END $$;
+
+-- The same span in hours, which daylight saving time cannot stretch.
+CREATE OR REPLACE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
+    RETURN span - date_trunc('day', span) + interval '24 h' *
+           (360 * date_part('year', span) + 30 * date_part('month', span) + date_part('day', span));
+
+-- A ttl, lease or wait, checked and in hours.
+CREATE OR REPLACE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
+    IMMUTABLE STRICT LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT isfinite(span) THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s must be finite', argument);
+    ELSIF argument = 'wait' AND span < '0' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'wait must not be negative';
+    ELSIF argument <> 'wait' AND span <= '0' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s must be positive', argument);
+    ELSIF span > '100 years' THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too long', argument), DETAIL = 'The limit is 100 years.';
+    END IF;
+    RETURN idempotency._in_hours(span);
+END $$;
+
+-- Also refuses the calls that would turn out not to write.
+CREATE OR REPLACE FUNCTION idempotency._check_writable(call text) RETURNS void
+    STABLE LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_read_only')::boolean THEN
+        RAISE read_only_sql_transaction USING
+            MESSAGE = format('cannot execute idempotency.%s() in a read-only transaction', call);
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._check_not_null IS 'internal: refuse a null argument';
+COMMENT ON FUNCTION idempotency._check_key IS 'internal: refuse a bad scope or key';
+COMMENT ON FUNCTION idempotency._in_hours IS 'internal: an interval with 24-hour days and 30-day months';
+COMMENT ON FUNCTION idempotency._duration IS 'internal: refuse a bad ttl, lease or wait';
+COMMENT ON FUNCTION idempotency._check_writable IS 'internal: refuse a read-only transaction';
+
 -- Functions whose names begin with an underscore are internal.  They rely on the
 -- search path that the entry points set, which lets those in SQL be inlined.
 
@@ -1106,21 +1179,6 @@ CREATE OR REPLACE FUNCTION idempotency._worker_status(
     OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
     RETURN (false, NULL::timestamptz, NULL::bigint, NULL::text);
 
-CREATE OR REPLACE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
-    RETURNS void IMMUTABLE PARALLEL SAFE
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF value IS NULL THEN
-        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
-    ELSIF octet_length(value) < min_bytes THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('%s must not be empty', argument);
-    ELSIF octet_length(value) > 255 THEN
-        RAISE program_limit_exceeded USING
-            MESSAGE = format('%s is too long', argument),
-            DETAIL = format('It has %s bytes, and the limit is 255.', octet_length(value));
-    END IF;
-END $$;
-
 -- Plain SQL, so that erasing by subject uses an index on it if there is one.
 CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
     RETURNS bigint
@@ -1158,6 +1216,158 @@ BEGIN
 
     RETURN erased_rows;
 END $$;
+
+-- Here and in forget(), a plan that was cached while the table was empty must
+-- still use the index.
+CREATE OR REPLACE FUNCTION idempotency.inspect(scope text, key text)
+    RETURNS SETOF idempotency.key_record ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+BEGIN
+    PERFORM idempotency._check_key(scope, key);
+
+    RETURN QUERY
+    SELECT k.scope, k.key, k.operation, k.state, k.in_doubt, k.erased, k.attempt, k.subject,
+           k.status, k.result, k.body, k.checkpoint, k.created_at, k.lease_until,
+           CASE WHEN NOT k.in_doubt THEN k.expires_at END
+      FROM (SELECT *, state = 'processing' AND NOT takeover AND lease_until <= called_at AS in_doubt
+              FROM idempotency.idempotency_keys) k
+     WHERE k.scope = inspect.scope AND k.key = inspect.key
+       AND (k.expires_at > called_at OR k.in_doubt);
+END $$;
+
+COMMENT ON FUNCTION idempotency.inspect IS 'what happened to a key, without its request';
+
+-- Candidates are read without locks and then taken one at a time, because Citus
+-- can lock rows only in one shard per statement.  A cursor is planned for its
+-- first rows, so an index on the keys in doubt is read no further than needed.
+CREATE OR REPLACE FUNCTION idempotency.recover_next(
+    operation text DEFAULT NULL, max_keys integer DEFAULT 1, lease interval DEFAULT NULL)
+    RETURNS SETOF idempotency.recovered_key ROWS 10
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+    candidates NO SCROLL CURSOR FOR
+        SELECT k.scope, k.key, k.token, k.lease_until FROM idempotency.idempotency_keys k
+         WHERE k.state = 'processing' AND NOT k.takeover AND k.lease_until <= called_at
+           AND (recover_next.operation IS NULL OR k.operation = recover_next.operation)
+         ORDER BY k.lease_until;
+    seen_scope text;
+    seen_key text;
+    seen_token uuid;
+    seen_lease timestamptz;
+    taken idempotency.recovered_key;
+BEGIN
+    PERFORM idempotency._check_text('operation', coalesce(operation, ''), 0),
+            idempotency._check_not_null('max_keys', max_keys IS NULL);
+    IF max_keys <= 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'max_keys must be positive';
+    END IF;
+    PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next');
+
+    OPEN candidates;
+    WHILE max_keys > 0 LOOP
+        FETCH candidates INTO seen_scope, seen_key, seen_token, seen_lease;
+        EXIT WHEN NOT FOUND;
+
+        -- Pass over a key that is locked, or has moved on since it was read.
+        SELECT k.scope, k.key, k.operation, NULL, NULL, k.subject, k.checkpoint, k.erased, k.created_at
+          INTO taken FROM idempotency.idempotency_keys k
+         WHERE k.scope = seen_scope AND k.key = seen_key AND k.token = seen_token AND k.lease_until = seen_lease
+           FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+
+        SELECT r.token, r.attempt INTO taken.token, taken.attempt
+          FROM idempotency.recover(seen_scope, seen_key, lease) r WHERE r.outcome = 'acquired';
+        CONTINUE WHEN NOT FOUND;
+
+        RETURN NEXT taken;
+        max_keys := max_keys - 1;
+    END LOOP;
+    CLOSE candidates;
+END $$;
+
+COMMENT ON FUNCTION idempotency.recover_next IS 'recover() the keys that have been in doubt longest';
+
+CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+    seen_token uuid;
+    was_live boolean;
+    rest idempotency.claim_result;
+BEGIN
+    PERFORM idempotency._check_key(scope, key), idempotency._check_writable('forget');
+
+    -- The delete may wait for a retry that is running.  Its result must stay, so
+    -- only the attempt that had ended before the wait is deleted.
+    SELECT k.token INTO seen_token FROM idempotency.idempotency_keys k
+     WHERE k.scope = forget.scope AND k.key = forget.key;
+    DELETE FROM idempotency.idempotency_keys k
+     WHERE k.scope = forget.scope AND k.key = forget.key AND k.token = seen_token
+       AND (k.state <> 'processing' OR (k.takeover AND k.expires_at <= called_at))
+    RETURNING k.expires_at > called_at INTO was_live;
+    IF FOUND THEN
+        RETURN was_live;
+    END IF;
+
+    -- Unlike a query, verify() sees a claim that has not committed.
+    SELECT * INTO rest FROM idempotency.verify(scope, key, NULL);
+    IF rest.outcome <> 'available' OR rest.state IS NOT NULL THEN
+        RAISE SQLSTATE 'ID003' USING
+            MESSAGE = 'key is not finished',
+            DETAIL = CASE WHEN rest.state = 'processing' AND rest.expires_at IS NULL THEN 'It is in doubt.'
+                          WHEN rest.state <> 'processing' THEN 'A request has just acquired it.'
+                          ELSE 'It is in progress.' END,
+            HINT = 'Let it finish, or settle it with idempotency.recover(), and look at it again.';
+    END IF;
+    RETURN false;
+END $$;
+
+COMMENT ON FUNCTION idempotency.forget IS 'delete a finished or released record, so that its key runs again';
+
+-- Whoever finishes a key waits for its row.  So the first pass takes the finished
+-- records, which are nearly all, and the second locks the few others only briefly.
+--
+-- purge_after must stay a lower bound of the expiry, and a running attempt may
+-- end at once.  The sums are done in UTC because Citus allows only immutable
+-- functions of a column in an UPDATE.
+CREATE OR REPLACE FUNCTION idempotency.retain(operation text, ttl interval, scope text DEFAULT NULL)
+    RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    finished_only boolean;
+    began_at timestamptz;
+    raised bigint;
+    total bigint := 0;
+BEGIN
+    PERFORM idempotency._check_text('operation', operation, 0), idempotency._check_not_null('ttl', ttl IS NULL);
+    ttl := idempotency._duration('ttl', ttl);
+    IF scope IS NOT NULL THEN
+        PERFORM idempotency._check_text('scope', scope);
+    END IF;
+    PERFORM idempotency._check_writable('retain');
+
+    FOREACH finished_only IN ARRAY '{true,false}'::boolean[] LOOP
+        began_at := clock_timestamp();
+        UPDATE idempotency.idempotency_keys k
+           SET expires_at = timezone('UTC', timezone('UTC', k.lease_until) + ttl),
+               purge_after = timezone('UTC', date_trunc('second', timezone('UTC', least(k.lease_until, began_at)) + ttl))
+         WHERE k.operation = retain.operation
+           AND (retain.scope IS NULL OR k.scope = retain.scope)
+           AND (NOT finished_only OR k.state IN ('completed', 'failed'))
+           AND k.expires_at - k.lease_until < ttl
+           AND (k.expires_at > began_at OR (k.state = 'processing' AND NOT k.takeover));
+        GET DIAGNOSTICS raised = ROW_COUNT;
+        total := total + raised;
+    END LOOP;
+    RETURN total;
+END $$;
+
+COMMENT ON FUNCTION idempotency.retain IS 'raise the ttl of an operation''s live records';
 
 -- The subqueries read the wall clock once for each query.
 

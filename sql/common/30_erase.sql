@@ -1,18 +1,3 @@
-CREATE OR REPLACE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
-    RETURNS void IMMUTABLE PARALLEL SAFE
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF value IS NULL THEN
-        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
-    ELSIF octet_length(value) < min_bytes THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('%s must not be empty', argument);
-    ELSIF octet_length(value) > 255 THEN
-        RAISE program_limit_exceeded USING
-            MESSAGE = format('%s is too long', argument),
-            DETAIL = format('It has %s bytes, and the limit is 255.', octet_length(value));
-    END IF;
-END $$;
-
 -- Plain SQL, so that erasing by subject uses an index on it if there is one.
 CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
     RETURNS bigint
