@@ -22,7 +22,7 @@
 #include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "postmaster/bgworker.h"
+#include "postmaster/bgworker_internals.h"
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
@@ -31,6 +31,7 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "dispatch.h"
 #include "settings.h"
 #include "stats.h"
 #include "worker.h"
@@ -77,6 +78,7 @@ void
 launcher_register(void)
 {
 	BackgroundWorker launcher;
+	const void *newest = BackgroundWorkerList.head.next;
 
 	/* pg_upgrade copies files, and counts on nobody writing to them. */
 	if (IsBinaryUpgrade)
@@ -86,6 +88,10 @@ launcher_register(void)
 					 "idempotency_launcher_main");
 	launcher.bgw_restart_time = RESTART_SECONDS;
 	RegisterBackgroundWorker(&launcher);
+
+	/* A refusal is only logged, and shows in the list being as it was. */
+	if (BackgroundWorkerList.head.next == newest)
+		dispatch_report_refusal();
 }
 
 /* List the OIDs of all databases, or of those that accept connections. */
@@ -210,7 +216,7 @@ visit_database(Oid database)
 		return VISIT_POSTPONED;
 	}
 
-	return stats_take_backlog(database) ? VISIT_BACKLOG : VISIT_DONE;
+	return dispatch_take_backlog(database) ? VISIT_BACKLOG : VISIT_DONE;
 }
 
 /* Act on the signals that have arrived. */

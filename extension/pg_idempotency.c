@@ -5,7 +5,8 @@
  * A call passes through three layers.  The entry points (claim.c, owner.c)
  * check arguments and raise errors.  The state machine (machine.c) turns a
  * record, a request and the time into a decision.  The store (store*.c) reads
- * and writes the table, without the planner or the executor.
+ * and writes the table without the planner, and without the executor too,
+ * until a user adds an index, a trigger or a constraint to it.
  * docs/architecture.md explains the protocol between backends.
  */
 #include "postgres.h"
@@ -14,7 +15,7 @@
 #include "miscadmin.h"
 
 #include "settings.h"
-#include "stats.h"
+#include "shmem.h"
 #include "worker.h"
 
 PG_MODULE_MAGIC;
@@ -30,6 +31,6 @@ _PG_init(void)
 	if (!process_shared_preload_libraries_in_progress)
 		return;
 
-	stats_request_memory();
+	shmem_install_hooks();
 	launcher_register();
 }

@@ -93,10 +93,10 @@ settings_define(void)
 
 	DefineCustomIntVariable(
 		"idempotency.stats_max_operations",
-		"Sets how many operations get counters of their own.",
-		"The rest share one row in each database.", &idem_stats_max_operations,
-		idem_stats_max_operations, 1, 100000, PGC_POSTMASTER, 0, NULL, NULL,
-		NULL);
+		"Sets how many of a database's operations get counters of their own.",
+		"The rest share one row. All databases together have room for twice as many.",
+		&idem_stats_max_operations, idem_stats_max_operations, 1, 100000,
+		PGC_POSTMASTER, 0, NULL, NULL, NULL);
 
 	MarkGUCPrefixReserved("idempotency");
 }

@@ -160,7 +160,7 @@ stats_report_purge(int64 deleted, TimestampTz now)
 
 /* Record how the worker's visit to this database ended; error may be NULL */
 void
-stats_report_visit(const char *error, bool backlog)
+stats_report_visit(const char *error)
 {
 	const char *message = error ? error : "";
 	DatabaseEntry *entry;
@@ -168,29 +168,8 @@ stats_report_visit(const char *error, bool backlog)
 		pg_mbcliplen(message, strlen(message), sizeof(entry->last_error) - 1);
 
 	LWLockAcquire(stats_lock, LW_EXCLUSIVE);
-	entry = stats_database(error != NULL || backlog);
+	entry = stats_database(error != NULL);
 	if (entry != NULL)
-	{
 		strlcpy(entry->last_error, message, length + 1);
-		entry->backlog = backlog;
-	}
 	LWLockRelease(stats_lock);
-}
-
-/* Whether the last visit to a database left a backlog; says so only once */
-bool
-stats_take_backlog(Oid database)
-{
-	DatabaseEntry *entry;
-	bool backlog = false;
-
-	LWLockAcquire(stats_lock, LW_EXCLUSIVE);
-	entry = hash_search(stats_databases, &database, HASH_FIND, NULL);
-	if (entry != NULL)
-	{
-		backlog = entry->backlog;
-		entry->backlog = false;
-	}
-	LWLockRelease(stats_lock);
-	return backlog;
 }

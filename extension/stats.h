@@ -10,6 +10,7 @@
 #include "machine.h"
 
 extern void stats_request_memory(void);
+extern void stats_attach_memory(void);
 
 /* From the SQL functions */
 extern void stats_count_claim(const text *operation, const Decision *decision,
@@ -19,8 +20,7 @@ extern void stats_count_stale_token(const text *operation);
 extern void stats_report_purge(int64 deleted, TimestampTz now);
 
 /* From the purge worker and its launcher */
-extern void stats_report_visit(const char *error, bool backlog);
-extern bool stats_take_backlog(Oid database);
+extern void stats_report_visit(const char *error);
 extern void stats_retain_databases(List *databases);
 
 #endif /* IDEM_STATS_H */

@@ -2,9 +2,13 @@
  * stats_memory.c
  *	  The shared hash tables that hold the counters.
  *
- * One has an entry for each operation of each database, up to a limit for the
- * whole server.  The other has an entry for each database, with the state of
- * its purge and the counters of whatever has no entry in the first.
+ * One has an entry for each operation of each database.  The other has an
+ *entry for each database, with the state of its purge and the counters of
+ *whatever has no entry in the first.
+ *
+ * A database gets another operation only while it has fewer than remain free.
+ * So it takes at most half of what the others have left, and with a table of
+ * twice idempotency.stats_max_operations, that many always find room.
  */
 #include "postgres.h"
 
@@ -21,17 +25,20 @@
 #include "stats_memory.h"
 
 #define MAX_DATABASES 4096
+#define MAX_OPERATIONS (2L * idem_stats_max_operations)
 #define TRANCHE_NAME "pg_idempotency"
+
+/* What only the postmaster can know */
+typedef struct StatsHeader
+{
+	LWLock *lock;
+	TimestampTz created_at;
+} StatsHeader;
 
 LWLock *stats_lock = NULL;
 HTAB *stats_operations = NULL;
 HTAB *stats_databases = NULL;
 TimestampTz stats_created_at = 0;
-
-static shmem_startup_hook_type previous_startup_hook = NULL;
-#if HAVE_SHMEM_REQUEST_HOOK
-static shmem_request_hook_type previous_request_hook = NULL;
-#endif
 
 /* How many bytes of an OperationKey count */
 static inline Size
@@ -55,22 +62,20 @@ compare_operations(const void *a, const void *b, Size size)
 }
 
 /* Reserve the memory and the lock */
-static void
-request_memory(void)
+void
+stats_request_memory(void)
 {
-#if HAVE_SHMEM_REQUEST_HOOK
-	if (previous_request_hook)
-		previous_request_hook();
-#endif
-	RequestAddinShmemSpace(add_size(
-		hash_estimate_size(idem_stats_max_operations, sizeof(OperationEntry)),
-		hash_estimate_size(MAX_DATABASES, sizeof(DatabaseEntry))));
+	RequestAddinShmemSpace(sizeof(StatsHeader));
+	RequestAddinShmemSpace(
+		hash_estimate_size(MAX_OPERATIONS, sizeof(OperationEntry)));
+	RequestAddinShmemSpace(
+		hash_estimate_size(MAX_DATABASES, sizeof(DatabaseEntry)));
 	RequestNamedLWLockTranche(TRANCHE_NAME, 1);
 }
 
-/* Create the tables, or attach to them */
-static void
-attach_memory(void)
+/* Create the tables, or find them */
+void
+stats_attach_memory(void)
 {
 	HASHCTL operations = {.keysize = sizeof(OperationKey),
 						  .entrysize = sizeof(OperationEntry),
@@ -78,36 +83,24 @@ attach_memory(void)
 						  .match = compare_operations};
 	HASHCTL databases = {.keysize = sizeof(Oid),
 						 .entrysize = sizeof(DatabaseEntry)};
+	bool found;
+	StatsHeader *header = ShmemInitStruct("pg_idempotency counters",
+										  sizeof(StatsHeader), &found);
 
-	if (previous_startup_hook)
-		previous_startup_hook();
+	if (!found)
+	{
+		header->lock = &GetNamedLWLockTranche(TRANCHE_NAME)->lock;
+		header->created_at = GetCurrentTimestamp();
+	}
+	stats_lock = header->lock;
+	stats_created_at = header->created_at;
 
-	LWLockAcquire(AddinShmemInitLock, LW_EXCLUSIVE);
-	stats_lock = &GetNamedLWLockTranche(TRANCHE_NAME)->lock;
-	stats_operations =
-		ShmemInitHash("pg_idempotency operations", idem_stats_max_operations,
-					  idem_stats_max_operations, &operations,
-					  HASH_ELEM | HASH_FUNCTION | HASH_COMPARE);
+	stats_operations = ShmemInitHash(
+		"pg_idempotency operations", MAX_OPERATIONS, MAX_OPERATIONS,
+		&operations, HASH_ELEM | HASH_FUNCTION | HASH_COMPARE);
 	stats_databases =
 		ShmemInitHash("pg_idempotency databases", MAX_DATABASES, MAX_DATABASES,
 					  &databases, HASH_ELEM | HASH_BLOBS);
-	LWLockRelease(AddinShmemInitLock);
-
-	stats_created_at = GetCurrentTimestamp();
-}
-
-/* Called from _PG_init() in the postmaster */
-void
-stats_request_memory(void)
-{
-#if HAVE_SHMEM_REQUEST_HOOK
-	previous_request_hook = shmem_request_hook;
-	shmem_request_hook = request_memory;
-#else
-	request_memory();
-#endif
-	previous_startup_hook = shmem_startup_hook;
-	shmem_startup_hook = attach_memory;
 }
 
 /* This database's entry, or NULL; creating it needs the exclusive lock */
@@ -127,34 +120,38 @@ stats_database(bool create)
 	return entry;
 }
 
-/* An operation's counters, or the overflow's if key is NULL or finds no room
- */
+/* Whether a database may have counters for one more operation */
+static bool
+has_room(const DatabaseEntry *database)
+{
+	return database->operations <
+		   MAX_OPERATIONS - hash_get_num_entries(stats_operations);
+}
+
+/* An operation's counters; the overflow's if key is NULL or finds no room */
 static SharedCounters *
 find_counters(const OperationKey *key, bool create)
 {
+	OperationEntry *entry =
+		key ? hash_search(stats_operations, key, HASH_FIND, NULL) : NULL;
 	DatabaseEntry *database;
 
-	if (key != NULL)
-	{
-		OperationEntry *entry =
-			hash_search(stats_operations, key, HASH_FIND, NULL);
-
-		if (entry != NULL)
-			return &entry->shared;
-
-		if (hash_get_num_entries(stats_operations) < idem_stats_max_operations)
-		{
-			if (!create)
-				return NULL;
-			entry = hash_search(stats_operations, key, HASH_ENTER, NULL);
-			entry->shared.counters = (Counters){0};
-			SpinLockInit(&entry->shared.mutex);
-			return &entry->shared;
-		}
-	}
+	if (entry != NULL)
+		return &entry->shared;
 
 	database = stats_database(create);
-	return database ? &database->overflow : NULL;
+	if (database == NULL)
+		return NULL;
+	if (key == NULL || !has_room(database))
+		return &database->overflow;
+	if (!create)
+		return NULL;
+
+	entry = hash_search(stats_operations, key, HASH_ENTER, NULL);
+	entry->shared.counters = (Counters){0};
+	SpinLockInit(&entry->shared.mutex);
+	database->operations++;
+	return &entry->shared;
 }
 
 /*

@@ -70,11 +70,11 @@ typedef struct OperationEntry
 typedef struct DatabaseEntry
 {
 	Oid database;
+	int operations; /* how many have entries of their own */
 	SharedCounters overflow;
 	TimestampTz reset_at;	   /* zero if never */
 	TimestampTz last_purge_at; /* zero if never */
 	int64 purged;
-	bool backlog;		  /* the worker left with rows still to delete */
 	char last_error[256]; /* empty if its last visit went well */
 } DatabaseEntry;
 

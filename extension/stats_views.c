@@ -10,6 +10,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "dispatch.h"
 #include "stats_memory.h"
 
 PG_FUNCTION_INFO_V1(idempotency_counters);
@@ -205,6 +206,7 @@ idempotency_stats_reset(PG_FUNCTION_ARGS)
 	database = stats_database(true);
 	if (database != NULL)
 	{
+		database->operations = 0;
 		database->overflow.counters = (Counters){0};
 		database->reset_at = now;
 	}
@@ -233,6 +235,11 @@ idempotency_worker_status(PG_FUNCTION_ARGS)
 			status = *entry;
 		LWLockRelease(stats_lock);
 	}
+	if (dispatch_lacks_launcher())
+		strlcpy(status.last_error,
+				"the purge launcher could not be registered: raise "
+				"max_worker_processes, and restart the server",
+				sizeof(status.last_error));
 
 	values[0] = BoolGetDatum(preloaded);
 	values[1] = TimestampTzGetDatum(status.last_purge_at);

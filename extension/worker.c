@@ -27,6 +27,7 @@
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
 
+#include "dispatch.h"
 #include "purge.h"
 #include "settings.h"
 #include "stats.h"
@@ -176,8 +177,7 @@ report_failure(void)
 	FlushErrorState();
 	AbortOutOfAnyTransaction();
 
-	/* No backlog: trying again at once would only fail again. */
-	stats_report_visit(error->message, false);
+	stats_report_visit(error->message);
 	RESUME_INTERRUPTS();
 }
 
@@ -233,7 +233,10 @@ idempotency_worker_main(Datum database)
 
 	PG_TRY();
 	{
-		stats_report_visit(NULL, run_batches());
+		/* After an error, trying again at once would only fail again. */
+		if (run_batches())
+			dispatch_report_backlog();
+		stats_report_visit(NULL);
 	}
 	PG_CATCH();
 	{

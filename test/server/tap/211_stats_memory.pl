@@ -70,12 +70,19 @@ is( $node->safe_psql(
 
 use_operations('shop', 'new', $cap) for 1 .. 2;
 is($node->safe_psql('shop', $totals),
-	'15|30|10', 'operations past the cap share the overflow row');
+	'18|36|4', 'operations past half of the free places share the overflow row');
 is($node->safe_psql('postgres', $totals),
 	'5|5|', 'a database sees its own counters only');
 
 $node->safe_psql('postgres', 'SELECT idempotency.stats_reset()');
-is($node->safe_psql('shop', $totals), '15|30|10', 'and resets its own only');
+is($node->safe_psql('shop', $totals), '18|36|4', 'and resets its own only');
+
+use_operations('shop', 'flood', 20_000);
+use_operations('postgres', 'modest', 10);
+is($node->safe_psql('shop', 'SELECT count(operation) FROM idempotency.stats'),
+	$cap, 'a flood of names gets no more than the cap');
+is($node->safe_psql('postgres', $totals), '10|10|', 'and leaves room for another database');
+$node->safe_psql('postgres', 'SELECT idempotency.stats_reset()');
 
 # The launcher frees a dropped database's places.
 $node->safe_psql('postgres', 'DROP DATABASE shop');

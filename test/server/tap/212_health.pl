@@ -38,6 +38,13 @@ is(health("purged, $lag, last_purge_at BETWEEN '$before' AND now()"),
 	'500|02:00:00|t', 'purge() is recorded as the worker would be');
 is(health('purged, last_purge_at', 'other'), '0|', 'in its own database only');
 
+$node->append_conf('postgresql.conf', 'max_worker_processes = 0');
+$node->restart;
+like(health('preloaded, last_error', $_),
+	qr/^t\|.*launcher\ could\ not\ be\ registered.*max_worker_processes/x,
+	"a launcher without a slot is an error in database $_")
+  for qw(postgres other);
+
 $node->append_conf('postgresql.conf', <<'CONF');
 shared_preload_libraries = ''
 idempotency.purge_interval = 10ms
