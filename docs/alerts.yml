@@ -1,4 +1,4 @@
-# Prometheus alert rules for the output of idempotency.metrics().
+# Prometheus alert rules, for idempotency.metrics() or sql-exporter.yml.
 # operations.md says what to do about each.
 groups:
   - name: pg_idempotency
@@ -38,3 +38,12 @@ groups:
           severity: warning
         annotations:
           summary: Clients of {{ $labels.operation }} reuse keys for different requests.
+
+      # The exporter goes on serving its last values when its queries fail.
+      - alert: IdempotencyExporterFailing
+        expr: sql_exporter_last_scrape_failed{sql_job="pg_idempotency"} == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: The exporter cannot read {{ $labels.database }}, so the other alerts cannot fire.
