@@ -6,7 +6,9 @@ MODULE_big = $(EXTENSION)
 PGFILEDESC = "pg_idempotency - one owner and one result for each request key"
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard *.c)))
 DATA = $(wildcard ../sql/released/*.sql)
-DATA_built = $(EXTENSION)--$(EXTVERSION).sql
+CREATE_SQL = $(EXTENSION)--$(EXTVERSION).sql
+UPDATE_SQL = $(EXTENSION)--1.0--$(EXTVERSION).sql
+DATA_built = $(CREATE_SQL) $(UPDATE_SQL)
 
 tests_in = $(basename $(notdir $(sort $(wildcard ../test/$(1)))))
 
@@ -27,4 +29,9 @@ PG_PROVE_FLAGS += -I ../test/tools/lib
 $(OBJS): $(wildcard *.h)
 
 $(DATA_built): ../sql/assemble $(wildcard ../sql/common/*.sql ../sql/extension/*.sql)
+
+$(CREATE_SQL):
 	../sql/assemble extension > $@
+
+$(UPDATE_SQL):
+	../sql/assemble update > $@

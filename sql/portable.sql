@@ -1,22 +1,63 @@
--- pg_idempotency, the portable edition: the same API in PL/pgSQL, for servers
--- that cannot load the extension.  Run it as the owner of the database, on
--- PostgreSQL 14 or later.  docs/portable.md lists the differences.
+-- pg_idempotency 1.1, the portable edition: the same API in PL/pgSQL, for
+-- servers that cannot load the extension.  Run it as the owner of the database,
+-- on PostgreSQL 14 or later.  It installs, updates an older release in place, or
+-- does nothing.  After an update, call idempotency.update_access().
+--
+-- It is one statement, so that any client runs all of it or nothing, inside a
+-- transaction of its own or not.
 --
 -- "make portable" assembles this file from sql/common and sql/portable.
---
--- It is one statement, so that any client installs all of it or nothing, inside
--- a transaction of its own or not.
 DO $install$
 DECLARE
     callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    installed pg_catalog.text;
+    installer pg_catalog.regrole;
+    invokers pg_catalog.oid[];
 BEGIN
 
 -- The schema may have existed already, so nothing in it is trusted.
 SET LOCAL search_path = pg_catalog, pg_temp;
 
+-- Look, and if there is work to do, wait for any other run and look again.
+-- The to_reg functions see what that run committed at any isolation level.
+FOR look IN 1..2 LOOP
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_idempotency') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'this database has the extension pg_idempotency, not the portable edition',
+            HINT = 'Update it with ALTER EXTENSION pg_idempotency UPDATE, or follow docs/editions.md to change the edition.';
+    END IF;
+
+    installed := CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END;
+    installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
+                                    FROM '''(\d+\.\d+)'''), installed);
+    IF installed = '1.1' THEN
+        PERFORM set_config('search_path', callers_path, true);
+        RETURN;
+    ELSIF string_to_array(installed, '.')::integer[] > string_to_array('1.1', '.')::integer[] THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('this database has pg_idempotency %s, which is newer than this script''s 1.1', installed),
+            HINT = 'Nothing needs doing: a newer release serves the clients of an older one.';
+    END IF;
+
+    PERFORM pg_advisory_xact_lock(7594306396727371124);
+END LOOP;
+
 IF to_regnamespace('idempotency') IS NULL THEN
     CREATE SCHEMA idempotency;
 END IF;
+
+IF installed IS NOT NULL THEN
+    installer := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
+    IF NOT pg_has_role(installer, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('only role %s can update pg_idempotency from %s to 1.1', installer, installed),
+            HINT = 'Run the script as that role, or as one that inherits its rights.';
+    END IF;
+    invokers := ARRAY(SELECT oid FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND NOT prosecdef);
+END IF;
+
+IF installed IS NULL THEN
+-- Install only.
 
 -- Whoever owns the schema, or has put objects in it, could replace our
 -- functions or capture their callers with an overload.
@@ -25,25 +66,95 @@ DECLARE
     home pg_namespace := (SELECT n FROM pg_namespace n WHERE nspname = 'idempotency');
     trusted oid[] := ARRAY(SELECT oid FROM pg_roles WHERE rolsuper OR rolname = current_user);
     problem text;
+    remedy text;
 BEGIN
-    IF home.nspowner <> ALL (trusted) THEN
+    IF to_regproc('idempotency._request') IS NOT NULL THEN
+        problem := 'It holds the portable edition.';
+        remedy := 'To change the edition and keep the keys, follow docs/editions.md.';
+    ELSIF home.nspowner <> ALL (trusted) THEN
         problem := format('It is owned by role %s.', home.nspowner::regrole);
+        remedy := 'Install as that role, or change the owner.';
     ELSIF EXISTS (SELECT FROM aclexplode(home.nspacl)
                   WHERE privilege_type = 'CREATE' AND grantee <> ALL (trusted)) THEN
         problem := 'Other roles may create objects in it.';
+        remedy := 'Revoke CREATE on the schema from them.';
     ELSIF EXISTS (SELECT FROM pg_depend
                   WHERE refclassid = 'pg_namespace'::regclass AND refobjid = home.oid
                     AND classid NOT IN ('pg_extension'::regclass, 'pg_default_acl'::regclass)) THEN
         problem := 'It already holds objects.';
+        remedy := 'Move them to another schema.';
     END IF;
 
     IF problem IS NOT NULL THEN
         RAISE object_not_in_prerequisite_state USING
             MESSAGE = 'schema "idempotency" is not safe to install into',
-            DETAIL = problem,
-            HINT = 'Drop or rename the schema, and install again.';
+            DETAIL = problem, HINT = remedy;
     END IF;
 END $$;
+
+GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
+END IF;
+
+IF installed IS NOT NULL THEN
+-- Update only.
+
+-- What a user has put under one of this release's new names would be replaced,
+-- or would make the name ambiguous.
+DO $$
+DECLARE
+    taken text := (SELECT min(name)
+                     FROM unnest('{api_version,update_access,inspect,recover_next,forget,retain,import_key}'::name[] ||
+                                 '{first_time_batch,fingerprint_request,run,key_record,recovered_key}') name
+                    WHERE to_regtype('idempotency.' || name) IS NOT NULL
+                       OR (name, 'idempotency'::regnamespace) IN (SELECT proname, pronamespace FROM pg_proc));
+BEGIN
+    IF taken IS NOT NULL THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('pg_idempotency 1.1 needs the name idempotency.%s, which is taken', taken),
+            HINT = 'Rename your object, or move it to another schema.';
+    END IF;
+END $$;
+
+-- Replacing a view locks it, and readers take these views in any order.  So
+-- wait for one view at most, while holding no other: if a later one is busy,
+-- let all go and wait for that one.  LOCK would lock the keys table too.
+DO $$
+DECLARE
+    views constant text[] := '{health,in_doubt,stats,ttl_report,access,_levels}';
+    patience constant text := current_setting('lock_timeout');
+    view text := views[1];
+    holding boolean;
+BEGIN
+    LOOP
+        holding := false;
+        BEGIN
+            FOREACH view IN ARRAY view || views LOOP
+                EXECUTE format('ALTER VIEW idempotency.%I RESET (check_option)', view);
+                SET LOCAL lock_timeout = '1ms';
+                holding := true;
+            END LOOP;
+            EXIT;
+        EXCEPTION WHEN lock_not_available THEN
+            IF NOT holding THEN
+                RAISE;
+            END IF;
+        END;
+    END LOOP;
+    PERFORM set_config('lock_timeout', patience, true);
+END $$;
+END IF;
+
+-- Note what is there already, whose owners and privileges must stay as they are.
+DO $$
+BEGIN
+    PERFORM set_config('pg_idempotency.existing',
+                       ARRAY(SELECT (classid, objid) FROM pg_depend
+                              WHERE refclassid = 'pg_namespace'::regclass
+                                AND refobjid = 'idempotency'::regnamespace)::text, true);
+END $$;
+
+IF installed IS NULL THEN
+-- Install only.
 
 -- The columns that finishing leaves alone come first, because the WAL record
 -- of an update omits the bytes that both versions begin with.
@@ -134,6 +245,13 @@ CREATE TYPE idempotency.claim_result AS (
 );
 
 COMMENT ON TYPE idempotency.claim_result IS 'the answer of claim(), verify() and recover()';
+END IF;
+
+-- The portable script reads the number from this definition, without running it.
+CREATE OR REPLACE FUNCTION idempotency.api_version() RETURNS text STABLE PARALLEL SAFE
+    RETURN '1.1';
+
+COMMENT ON FUNCTION idempotency.api_version IS 'the release of the SQL in this database';
 
 -- CREATE TYPE has no OR REPLACE.
 DO $$
@@ -175,6 +293,23 @@ END $$;
 
 COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect()';
 COMMENT ON TYPE idempotency.recovered_key IS 'a key that recover_next() has taken';
+
+-- The two states that depend on the clock.  The planner inlines these, and the
+-- collation is the column's so that it can match them to a partial index.
+
+CREATE OR REPLACE FUNCTION idempotency._in_doubt(
+    state text, takeover boolean, lease_until timestamptz, at timestamptz)
+    RETURNS boolean IMMUTABLE PARALLEL SAFE
+    RETURN state COLLATE "C" = 'processing' AND NOT takeover AND lease_until <= at;
+
+-- A key that is in doubt, or may come to be, never expires.
+CREATE OR REPLACE FUNCTION idempotency._expired(
+    state text, takeover boolean, expires_at timestamptz, at timestamptz)
+    RETURNS boolean IMMUTABLE PARALLEL SAFE
+    RETURN expires_at <= at AND (state COLLATE "C" <> 'processing' OR takeover);
+
+COMMENT ON FUNCTION idempotency._in_doubt IS 'internal: whether a record is in doubt';
+COMMENT ON FUNCTION idempotency._expired IS 'internal: whether a record counts as absent';
 
 -- Checks of arguments, for the calls that are written in SQL.  They rely on the
 -- search path that those calls set.
@@ -1369,12 +1504,12 @@ END $$;
 
 COMMENT ON FUNCTION idempotency.retain IS 'raise the ttl of an operation''s live records';
 
--- The subqueries read the wall clock once for each query.
-
-CREATE OR REPLACE VIEW idempotency.in_doubt AS
+-- The subquery reads the wall clock once for each query.  The barrier keeps
+-- other keys from the functions in a reader's WHERE.
+CREATE OR REPLACE VIEW idempotency.in_doubt WITH (security_barrier) AS
 SELECT scope, key, operation, attempt, subject, checkpoint, erased, created_at, lease_until
   FROM idempotency.idempotency_keys
- WHERE state = 'processing' AND NOT takeover AND lease_until <= (SELECT clock_timestamp());
+ WHERE idempotency._in_doubt(state, takeover, lease_until, (SELECT clock_timestamp()));
 
 CREATE OR REPLACE VIEW idempotency.stats AS
 SELECT operation, acquired, replayed, in_progress, mismatched, in_doubt, takeovers,
@@ -1389,8 +1524,7 @@ SELECT worker.preloaded, worker.last_purge_at, worker.purged,
        coalesce((SELECT statement_timestamp() - expires_at
                    FROM idempotency.idempotency_keys
                   WHERE purge_after <= statement_timestamp()
-                    AND expires_at <= statement_timestamp()
-                    AND (state <> 'processing' OR takeover)
+                    AND idempotency._expired(state, takeover, expires_at, statement_timestamp())
                   ORDER BY purge_after LIMIT 1), '0') AS purge_lag,
        worker.last_error, doubts.in_doubt, doubts.oldest_in_doubt,
        pg_total_relation_size('idempotency.idempotency_keys') AS table_size
@@ -1404,6 +1538,7 @@ SELECT operation, coalesce(p.ttl, c.last_ttl, idempotency._default_ttl()) AS ttl
        coalesce(c.replayed, 0) AS replayed, coalesce(c.late_retries, 0) AS late_retries
   FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation);
 
+-- A key with no payload, or one imported for any payload, equals no other.
 CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
     RETURNS TABLE (scope text, operation text, fingerprint bytea,
                    earlier_key text, key text, created_at timestamptz, gap interval)
@@ -1422,8 +1557,8 @@ BEGIN
       FROM (SELECT k.scope, k.operation, k.fingerprint, lag(k.key) OVER same_request, k.key,
                    k.created_at, k.created_at - lag(k.created_at) OVER same_request AS gap
               FROM idempotency.idempotency_keys k
-             WHERE k.fingerprint IS NOT NULL
-               AND (k.expires_at > called_at OR (k.state = 'processing' AND NOT k.takeover))
+             WHERE k.fingerprint <> ''
+               AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)
             WINDOW same_request AS (PARTITION BY k.scope, k.operation, k.fingerprint
                                     ORDER BY k.created_at, k.key)) pairs
      WHERE pairs.gap <= suspected_duplicates.within
@@ -1518,12 +1653,37 @@ END $$;
 -- That is recorded as a privilege on a column of this empty view: unlike a
 -- table of roles, it follows renames, dumps and DROP OWNED by itself.
 CREATE OR REPLACE VIEW idempotency._levels AS
-SELECT true AS application, true AS monitor, true AS operator WHERE false;
+SELECT true AS application, true AS monitor, true AS operator, true AS support, true AS reconciler WHERE false;
 
 CREATE OR REPLACE VIEW idempotency.access AS
 SELECT acl.grantee::regrole AS role, attname::text AS level
   FROM pg_attribute, aclexplode(attacl) acl
  WHERE attrelid = 'idempotency._levels'::regclass;
+
+-- What the levels allow, and the release that added it.  An operator has all.
+CREATE OR REPLACE FUNCTION idempotency._rights()
+    RETURNS TABLE (levels text[], since text, privilege text) STABLE
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT levels::text[] || '{operator}', since, format('%s idempotency.%I', coalesce(action, 'EXECUTE ON FUNCTION'), name)
+      FROM (VALUES
+        ('{application}',            '1.0', NULL, '{claim,_claim,verify,first_time}'),
+        ('{application,reconciler}', '1.0', NULL, '{complete,fail,release,checkpoint,extend}'),
+        ('{application}',            '1.1', NULL, '{first_time_batch}' || ARRAY(
+            SELECT proname::text FROM pg_proc
+             WHERE pronamespace = 'idempotency'::regnamespace AND proname ~ '^(run$|_run)')),
+        ('{monitor}',                '1.0', NULL, '{metrics,_counters,_worker_status,_default_ttl}'),
+        ('{monitor}',                '1.0', 'SELECT ON', '{stats,health,ttl_report}'),
+        ('{support,reconciler}',     '1.0', 'SELECT ON', '{in_doubt}'),
+        ('{support,reconciler}',     '1.1', NULL, '{inspect}'),
+        ('{reconciler}',             '1.0', NULL, '{recover}'),
+        ('{reconciler}',             '1.1', NULL, '{recover_next}'),
+        ('{}',                       '1.0', NULL, '{erase,purge,suspected_duplicates,stats_reset}'),
+        ('{}',                       '1.1', NULL, '{forget,retain,import_key}'),
+        ('{}',                       '1.0', 'SELECT ON', '{access}'),
+        ('{}',                       '1.0', 'SELECT, INSERT, UPDATE, DELETE ON', '{policies}')
+      ) v (levels, since, action, names), unnest(names) name
+     WHERE since = '1.0' OR to_regproc('idempotency.' || name) IS NOT NULL
+$$;
 
 -- Record a level as given or taken, then make the role's privileges match.
 CREATE OR REPLACE FUNCTION idempotency._set_access(role regrole, level text, wanted boolean) RETURNS void
@@ -1531,6 +1691,7 @@ CREATE OR REPLACE FUNCTION idempotency._set_access(role regrole, level text, wan
 DECLARE
     held text[];
     item record;
+    wider text;
 BEGIN
     IF role IS NULL OR level IS NULL THEN
         RAISE null_value_not_allowed USING
@@ -1539,10 +1700,10 @@ BEGIN
         RAISE undefined_object USING MESSAGE = format('role with OID %s does not exist', role::oid);
     END IF;
     level := lower(btrim(level) COLLATE "C");
-    IF level NOT IN ('application', 'monitor', 'operator') THEN
+    IF level NOT IN ('application', 'monitor', 'support', 'reconciler', 'operator') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('unknown access level %s', to_json(level)),
-            HINT = 'The levels are "application", "monitor" and "operator".';
+            HINT = 'The levels are "application", "monitor", "support", "reconciler" and "operator".';
     END IF;
     IF role = (SELECT relowner FROM pg_class WHERE oid = 'idempotency._levels'::regclass) THEN
         RAISE NOTICE 'role % owns pg_idempotency and always has every right', role;
@@ -1553,27 +1714,15 @@ BEGIN
                    format('SELECT (%I) ON idempotency._levels', level), role);
     held := ARRAY(SELECT a.level FROM idempotency.access a WHERE a.role = _set_access.role);
 
-    FOR item IN
-        SELECT * FROM (VALUES
-            ('application', 'EXECUTE ON FUNCTION idempotency.claim, idempotency.verify, idempotency.first_time, '
-                            'idempotency.complete, idempotency.fail, idempotency.release, '
-                            'idempotency.checkpoint, idempotency.extend, idempotency._claim'),
-            ('monitor', 'SELECT ON idempotency.stats, idempotency.health, idempotency.ttl_report'),
-            ('monitor', 'EXECUTE ON FUNCTION idempotency.metrics, idempotency._counters, '
-                        'idempotency._worker_status, idempotency._default_ttl'),
-            ('operator', 'SELECT ON idempotency.in_doubt, idempotency.access'),
-            ('operator', 'SELECT, INSERT, UPDATE, DELETE ON idempotency.policies'),
-            ('operator', 'EXECUTE ON FUNCTION idempotency.recover, idempotency.erase, idempotency.purge, '
-                         'idempotency.suspected_duplicates, idempotency.stats_reset')
-        ) v (level, privileges)
-    LOOP
-        EXECUTE format(CASE WHEN held && ARRAY[item.level, 'operator']
-                            THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
-                       item.privileges, role);
+    FOR item IN SELECT * FROM idempotency._rights() LOOP
+        EXECUTE format(CASE WHEN held && item.levels THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
+                       item.privilege, role);
     END LOOP;
 
-    IF NOT wanted AND 'operator' = ANY (held) THEN
-        RAISE WARNING 'role % keeps these rights through level "operator"', role;
+    wider := CASE WHEN 'operator' = ANY (held) THEN 'operator'
+                  WHEN 'reconciler' = ANY (held) AND level = 'support' THEN 'reconciler' END;
+    IF NOT wanted AND wider IS NOT NULL THEN
+        RAISE WARNING 'role % keeps these rights through level "%"', role, wider;
     END IF;
 END $$;
 
@@ -1583,6 +1732,25 @@ CREATE OR REPLACE FUNCTION idempotency.grant_access(role regrole, level text) RE
 CREATE OR REPLACE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, false)';
 
+-- An update script cannot do this: what an extension's script grants counts as
+-- part of the extension, and pg_dump leaves it out.  Nor can _set_access(),
+-- which would undo what was granted or revoked by hand.
+CREATE OR REPLACE FUNCTION idempotency.update_access() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT format('GRANT %s TO %s', privilege, role)
+          FROM idempotency.access JOIN idempotency._rights() ON level = ANY (levels)
+         WHERE since <> '1.0'
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+COMMENT ON FUNCTION idempotency.update_access IS 'give each role the calls that its levels have gained';
+COMMENT ON FUNCTION idempotency._rights IS 'internal: what each access level allows';
 COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';
 COMMENT ON VIEW idempotency.access IS 'the levels given with grant_access()';
 
@@ -1603,7 +1771,7 @@ COMMENT ON FUNCTION idempotency.derive_key IS 'a UUID for a downstream call, the
 COMMENT ON FUNCTION idempotency.suspected_duplicates IS 'equal requests sent close together under different keys';
 COMMENT ON FUNCTION idempotency.metrics IS 'counters and health in Prometheus text format';
 COMMENT ON FUNCTION idempotency.stats_reset IS 'clear this database''s counters';
-COMMENT ON FUNCTION idempotency.grant_access IS 'give a role the level application, monitor or operator';
+COMMENT ON FUNCTION idempotency.grant_access IS 'give a role the level application, monitor, support, reconciler or operator';
 COMMENT ON FUNCTION idempotency.revoke_access IS 'take a level from a role';
 COMMENT ON FUNCTION idempotency._claim IS 'internal: claim() with its defaults, answering in binary, for libpgidem';
 COMMENT ON FUNCTION idempotency._set_access IS 'internal: the work of grant_access() and revoke_access()';
@@ -1612,27 +1780,71 @@ COMMENT ON FUNCTION idempotency._counters IS 'internal: the counters behind the 
 COMMENT ON FUNCTION idempotency._worker_status IS 'internal: the purge status behind the view health';
 COMMENT ON FUNCTION idempotency._default_ttl IS 'internal: the setting idempotency.default_ttl';
 
--- Start from nothing, whatever ALTER DEFAULT PRIVILEGES has handed out.
+-- Give each new object the owner of the rest, whoever runs an update, and close
+-- it to others, whatever ALTER DEFAULT PRIVILEGES has handed out.
+--
+-- Older objects get no GRANT or REVOKE at all.  In an extension's script either
+-- would make all their privileges initial ones, which pg_dump leaves out.
 DO $$
 DECLARE
-    grantee text;
+    owner regrole := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
+    -- These compute from their arguments alone.
+    open_to_all constant name[] :=
+        '{api_version,fingerprint,fingerprint_request,canonical_json,derive_key,_in_doubt,_expired}';
+    new record;
 BEGIN
-    FOR grantee IN
-        SELECT 'PUBLIC'
-        UNION
-        SELECT acl.grantee::regrole::text
-          FROM pg_default_acl, aclexplode(defaclacl) acl
-         WHERE acl.grantee NOT IN (0, (SELECT oid FROM pg_roles WHERE rolname = current_user))
+    FOR new IN
+        SELECT o.type, o.identity, p.proname,
+               ARRAY(SELECT DISTINCT grantee::regrole::text FROM aclexplode(coalesce(proacl, relacl))
+                      WHERE grantee NOT IN (0, owner)) || '{PUBLIC}' AS grantees
+          FROM pg_depend
+               LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (classid, objid)
+               LEFT JOIN pg_class c ON (c.tableoid, c.oid) = (classid, objid),
+               pg_identify_object(classid, objid, 0) o
+         WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'idempotency'::regnamespace
+           AND o.type IN ('function', 'table', 'view', 'type')
+           AND (classid, objid)::text <> ALL (current_setting('pg_idempotency.existing')::text[])
     LOOP
-        EXECUTE format('REVOKE ALL ON ALL TABLES IN SCHEMA idempotency FROM %s', grantee);
-        EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA idempotency FROM %s', grantee);
+        IF pg_get_userbyid(owner) <> current_user THEN
+            EXECUTE format('ALTER %s %s OWNER TO %s', new.type, new.identity, owner);
+        END IF;
+        CONTINUE WHEN new.type = 'type';
+        EXECUTE format('REVOKE ALL ON %s %s FROM %s', replace(new.type, 'view', 'table'), new.identity,
+                       array_to_string(new.grantees, ', '));
+        IF new.proname = ANY (open_to_all) THEN
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', new.identity);
+        END IF;
     END LOOP;
 END $$;
 
--- These three compute from their arguments alone.
-GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
-GRANT EXECUTE ON FUNCTION idempotency.fingerprint, idempotency.canonical_json,
-    idempotency.derive_key TO PUBLIC;
+IF installed IS NOT NULL THEN
+-- Update only.
+
+-- On Citus the calls are altered to run with their caller's rights, and callers
+-- are granted the internal functions (docs/citus.md).  Replacing a function has
+-- undone the first, and the second must reach the new internals, or every
+-- claim would fail from the moment that this commits.
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('ALTER FUNCTION %s SECURITY INVOKER', oid::regprocedure)
+          FROM pg_proc WHERE oid = ANY (invokers) AND prosecdef
+        UNION ALL
+        SELECT format('GRANT EXECUTE ON FUNCTION %s TO %s', new.oid::regprocedure,
+                      coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+          FROM pg_proc new, pg_proc old, aclexplode(old.proacl)
+         WHERE old.oid = 'idempotency._request'::regproc AND grantee <> old.proowner
+           AND new.pronamespace = old.pronamespace AND starts_with(new.proname, '_') AND NOT new.prosecdef
+           AND (new.tableoid, new.oid)::text <> ALL (current_setting('pg_idempotency.existing')::text[])
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END;
+
+RAISE NOTICE 'updated pg_idempotency from % to 1.1', installed
+    USING HINT = 'Call idempotency.update_access() to give each role the new calls of its levels.';
+END IF;
 
 PERFORM set_config('search_path', callers_path, true);
 

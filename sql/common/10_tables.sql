@@ -1,3 +1,5 @@
+-- Install only.
+
 -- The columns that finishing leaves alone come first, because the WAL record
 -- of an update omits the bytes that both versions begin with.
 --

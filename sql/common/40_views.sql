@@ -1,9 +1,9 @@
--- The subqueries read the wall clock once for each query.
-
-CREATE OR REPLACE VIEW idempotency.in_doubt AS
+-- The subquery reads the wall clock once for each query.  The barrier keeps
+-- other keys from the functions in a reader's WHERE.
+CREATE OR REPLACE VIEW idempotency.in_doubt WITH (security_barrier) AS
 SELECT scope, key, operation, attempt, subject, checkpoint, erased, created_at, lease_until
   FROM idempotency.idempotency_keys
- WHERE state = 'processing' AND NOT takeover AND lease_until <= (SELECT clock_timestamp());
+ WHERE idempotency._in_doubt(state, takeover, lease_until, (SELECT clock_timestamp()));
 
 CREATE OR REPLACE VIEW idempotency.stats AS
 SELECT operation, acquired, replayed, in_progress, mismatched, in_doubt, takeovers,
@@ -18,8 +18,7 @@ SELECT worker.preloaded, worker.last_purge_at, worker.purged,
        coalesce((SELECT statement_timestamp() - expires_at
                    FROM idempotency.idempotency_keys
                   WHERE purge_after <= statement_timestamp()
-                    AND expires_at <= statement_timestamp()
-                    AND (state <> 'processing' OR takeover)
+                    AND idempotency._expired(state, takeover, expires_at, statement_timestamp())
                   ORDER BY purge_after LIMIT 1), '0') AS purge_lag,
        worker.last_error, doubts.in_doubt, doubts.oldest_in_doubt,
        pg_total_relation_size('idempotency.idempotency_keys') AS table_size
@@ -33,6 +32,7 @@ SELECT operation, coalesce(p.ttl, c.last_ttl, idempotency._default_ttl()) AS ttl
        coalesce(c.replayed, 0) AS replayed, coalesce(c.late_retries, 0) AS late_retries
   FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation);
 
+-- A key with no payload, or one imported for any payload, equals no other.
 CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
     RETURNS TABLE (scope text, operation text, fingerprint bytea,
                    earlier_key text, key text, created_at timestamptz, gap interval)
@@ -51,8 +51,8 @@ BEGIN
       FROM (SELECT k.scope, k.operation, k.fingerprint, lag(k.key) OVER same_request, k.key,
                    k.created_at, k.created_at - lag(k.created_at) OVER same_request AS gap
               FROM idempotency.idempotency_keys k
-             WHERE k.fingerprint IS NOT NULL
-               AND (k.expires_at > called_at OR (k.state = 'processing' AND NOT k.takeover))
+             WHERE k.fingerprint <> ''
+               AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)
             WINDOW same_request AS (PARTITION BY k.scope, k.operation, k.fingerprint
                                     ORDER BY k.created_at, k.key)) pairs
      WHERE pairs.gap <= suspected_duplicates.within

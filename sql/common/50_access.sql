@@ -2,12 +2,37 @@
 -- That is recorded as a privilege on a column of this empty view: unlike a
 -- table of roles, it follows renames, dumps and DROP OWNED by itself.
 CREATE OR REPLACE VIEW idempotency._levels AS
-SELECT true AS application, true AS monitor, true AS operator WHERE false;
+SELECT true AS application, true AS monitor, true AS operator, true AS support, true AS reconciler WHERE false;
 
 CREATE OR REPLACE VIEW idempotency.access AS
 SELECT acl.grantee::regrole AS role, attname::text AS level
   FROM pg_attribute, aclexplode(attacl) acl
  WHERE attrelid = 'idempotency._levels'::regclass;
+
+-- What the levels allow, and the release that added it.  An operator has all.
+CREATE OR REPLACE FUNCTION idempotency._rights()
+    RETURNS TABLE (levels text[], since text, privilege text) STABLE
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT levels::text[] || '{operator}', since, format('%s idempotency.%I', coalesce(action, 'EXECUTE ON FUNCTION'), name)
+      FROM (VALUES
+        ('{application}',            '1.0', NULL, '{claim,_claim,verify,first_time}'),
+        ('{application,reconciler}', '1.0', NULL, '{complete,fail,release,checkpoint,extend}'),
+        ('{application}',            '1.1', NULL, '{first_time_batch}' || ARRAY(
+            SELECT proname::text FROM pg_proc
+             WHERE pronamespace = 'idempotency'::regnamespace AND proname ~ '^(run$|_run)')),
+        ('{monitor}',                '1.0', NULL, '{metrics,_counters,_worker_status,_default_ttl}'),
+        ('{monitor}',                '1.0', 'SELECT ON', '{stats,health,ttl_report}'),
+        ('{support,reconciler}',     '1.0', 'SELECT ON', '{in_doubt}'),
+        ('{support,reconciler}',     '1.1', NULL, '{inspect}'),
+        ('{reconciler}',             '1.0', NULL, '{recover}'),
+        ('{reconciler}',             '1.1', NULL, '{recover_next}'),
+        ('{}',                       '1.0', NULL, '{erase,purge,suspected_duplicates,stats_reset}'),
+        ('{}',                       '1.1', NULL, '{forget,retain,import_key}'),
+        ('{}',                       '1.0', 'SELECT ON', '{access}'),
+        ('{}',                       '1.0', 'SELECT, INSERT, UPDATE, DELETE ON', '{policies}')
+      ) v (levels, since, action, names), unnest(names) name
+     WHERE since = '1.0' OR to_regproc('idempotency.' || name) IS NOT NULL
+$$;
 
 -- Record a level as given or taken, then make the role's privileges match.
 CREATE OR REPLACE FUNCTION idempotency._set_access(role regrole, level text, wanted boolean) RETURNS void
@@ -15,6 +40,7 @@ CREATE OR REPLACE FUNCTION idempotency._set_access(role regrole, level text, wan
 DECLARE
     held text[];
     item record;
+    wider text;
 BEGIN
     IF role IS NULL OR level IS NULL THEN
         RAISE null_value_not_allowed USING
@@ -23,10 +49,10 @@ BEGIN
         RAISE undefined_object USING MESSAGE = format('role with OID %s does not exist', role::oid);
     END IF;
     level := lower(btrim(level) COLLATE "C");
-    IF level NOT IN ('application', 'monitor', 'operator') THEN
+    IF level NOT IN ('application', 'monitor', 'support', 'reconciler', 'operator') THEN
         RAISE invalid_parameter_value USING
             MESSAGE = format('unknown access level %s', to_json(level)),
-            HINT = 'The levels are "application", "monitor" and "operator".';
+            HINT = 'The levels are "application", "monitor", "support", "reconciler" and "operator".';
     END IF;
     IF role = (SELECT relowner FROM pg_class WHERE oid = 'idempotency._levels'::regclass) THEN
         RAISE NOTICE 'role % owns pg_idempotency and always has every right', role;
@@ -37,27 +63,15 @@ BEGIN
                    format('SELECT (%I) ON idempotency._levels', level), role);
     held := ARRAY(SELECT a.level FROM idempotency.access a WHERE a.role = _set_access.role);
 
-    FOR item IN
-        SELECT * FROM (VALUES
-            ('application', 'EXECUTE ON FUNCTION idempotency.claim, idempotency.verify, idempotency.first_time, '
-                            'idempotency.complete, idempotency.fail, idempotency.release, '
-                            'idempotency.checkpoint, idempotency.extend, idempotency._claim'),
-            ('monitor', 'SELECT ON idempotency.stats, idempotency.health, idempotency.ttl_report'),
-            ('monitor', 'EXECUTE ON FUNCTION idempotency.metrics, idempotency._counters, '
-                        'idempotency._worker_status, idempotency._default_ttl'),
-            ('operator', 'SELECT ON idempotency.in_doubt, idempotency.access'),
-            ('operator', 'SELECT, INSERT, UPDATE, DELETE ON idempotency.policies'),
-            ('operator', 'EXECUTE ON FUNCTION idempotency.recover, idempotency.erase, idempotency.purge, '
-                         'idempotency.suspected_duplicates, idempotency.stats_reset')
-        ) v (level, privileges)
-    LOOP
-        EXECUTE format(CASE WHEN held && ARRAY[item.level, 'operator']
-                            THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
-                       item.privileges, role);
+    FOR item IN SELECT * FROM idempotency._rights() LOOP
+        EXECUTE format(CASE WHEN held && item.levels THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
+                       item.privilege, role);
     END LOOP;
 
-    IF NOT wanted AND 'operator' = ANY (held) THEN
-        RAISE WARNING 'role % keeps these rights through level "operator"', role;
+    wider := CASE WHEN 'operator' = ANY (held) THEN 'operator'
+                  WHEN 'reconciler' = ANY (held) AND level = 'support' THEN 'reconciler' END;
+    IF NOT wanted AND wider IS NOT NULL THEN
+        RAISE WARNING 'role % keeps these rights through level "%"', role, wider;
     END IF;
 END $$;
 
@@ -67,5 +81,24 @@ CREATE OR REPLACE FUNCTION idempotency.grant_access(role regrole, level text) RE
 CREATE OR REPLACE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, false)';
 
+-- An update script cannot do this: what an extension's script grants counts as
+-- part of the extension, and pg_dump leaves it out.  Nor can _set_access(),
+-- which would undo what was granted or revoked by hand.
+CREATE OR REPLACE FUNCTION idempotency.update_access() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT format('GRANT %s TO %s', privilege, role)
+          FROM idempotency.access JOIN idempotency._rights() ON level = ANY (levels)
+         WHERE since <> '1.0'
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+COMMENT ON FUNCTION idempotency.update_access IS 'give each role the calls that its levels have gained';
+COMMENT ON FUNCTION idempotency._rights IS 'internal: what each access level allows';
 COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';
 COMMENT ON VIEW idempotency.access IS 'the levels given with grant_access()';

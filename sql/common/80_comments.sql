@@ -15,7 +15,7 @@ COMMENT ON FUNCTION idempotency.derive_key IS 'a UUID for a downstream call, the
 COMMENT ON FUNCTION idempotency.suspected_duplicates IS 'equal requests sent close together under different keys';
 COMMENT ON FUNCTION idempotency.metrics IS 'counters and health in Prometheus text format';
 COMMENT ON FUNCTION idempotency.stats_reset IS 'clear this database''s counters';
-COMMENT ON FUNCTION idempotency.grant_access IS 'give a role the level application, monitor or operator';
+COMMENT ON FUNCTION idempotency.grant_access IS 'give a role the level application, monitor, support, reconciler or operator';
 COMMENT ON FUNCTION idempotency.revoke_access IS 'take a level from a role';
 COMMENT ON FUNCTION idempotency._claim IS 'internal: claim() with its defaults, answering in binary, for libpgidem';
 COMMENT ON FUNCTION idempotency._set_access IS 'internal: the work of grant_access() and revoke_access()';

@@ -1,3 +1,5 @@
+-- Install only.
+
 SELECT pg_extension_config_dump('idempotency.idempotency_keys', '');
 SELECT pg_extension_config_dump('idempotency.policies', '');
 

@@ -1,19 +1,57 @@
--- pg_idempotency, the portable edition: the same API in PL/pgSQL, for servers
--- that cannot load the extension.  Run it as the owner of the database, on
--- PostgreSQL 14 or later.  docs/portable.md lists the differences.
+-- pg_idempotency @VERSION@, the portable edition: the same API in PL/pgSQL, for
+-- servers that cannot load the extension.  Run it as the owner of the database,
+-- on PostgreSQL 14 or later.  It installs, updates an older release in place, or
+-- does nothing.  After an update, call idempotency.update_access().
+--
+-- It is one statement, so that any client runs all of it or nothing, inside a
+-- transaction of its own or not.
 --
 -- "make portable" assembles this file from sql/common and sql/portable.
---
--- It is one statement, so that any client installs all of it or nothing, inside
--- a transaction of its own or not.
 DO $install$
 DECLARE
     callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    installed pg_catalog.text;
+    installer pg_catalog.regrole;
+    invokers pg_catalog.oid[];
 BEGIN
 
 -- The schema may have existed already, so nothing in it is trusted.
 SET LOCAL search_path = pg_catalog, pg_temp;
 
+-- Look, and if there is work to do, wait for any other run and look again.
+-- The to_reg functions see what that run committed at any isolation level.
+FOR look IN 1..2 LOOP
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_idempotency') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'this database has the extension pg_idempotency, not the portable edition',
+            HINT = 'Update it with ALTER EXTENSION pg_idempotency UPDATE, or follow docs/editions.md to change the edition.';
+    END IF;
+
+    installed := CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END;
+    installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
+                                    FROM '''(\d+\.\d+)'''), installed);
+    IF installed = '@VERSION@' THEN
+        PERFORM set_config('search_path', callers_path, true);
+        RETURN;
+    ELSIF string_to_array(installed, '.')::integer[] > string_to_array('@VERSION@', '.')::integer[] THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('this database has pg_idempotency %s, which is newer than this script''s @VERSION@', installed),
+            HINT = 'Nothing needs doing: a newer release serves the clients of an older one.';
+    END IF;
+
+    PERFORM pg_advisory_xact_lock(7594306396727371124);
+END LOOP;
+
 IF to_regnamespace('idempotency') IS NULL THEN
     CREATE SCHEMA idempotency;
+END IF;
+
+IF installed IS NOT NULL THEN
+    installer := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
+    IF NOT pg_has_role(installer, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('only role %s can update pg_idempotency from %s to @VERSION@', installer, installed),
+            HINT = 'Run the script as that role, or as one that inherits its rights.';
+    END IF;
+    invokers := ARRAY(SELECT oid FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND NOT prosecdef);
 END IF;
