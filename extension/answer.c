@@ -12,7 +12,9 @@
 #include "utils/typcache.h"
 
 #include "answer.h"
-#include "args.h"
+#include "compat.h"
+#include "duration.h"
+#include "refuse.h"
 
 /* The fields of claim_result, in the order of sql/common/10_tables.sql */
 typedef enum AnswerField

@@ -4,7 +4,6 @@
  *
  * Sizes are checked before a value is detoasted, so that one far over its
  * limit is refused at no cost.  Messages name the argument, never its value.
- * A duration is a number of microseconds.
  */
 #include "postgres.h"
 
@@ -96,6 +95,17 @@ check_payload_size(Size size, const char *name)
 			   errhint("Store less, or raise idempotency.max_result_size."));
 }
 
+/* A result, a status and a body, in that order from argument n on */
+Response
+arg_response(FunctionCallInfo fcinfo, int n)
+{
+	check_payload_size(arg_size(fcinfo, n) + arg_size(fcinfo, n + 2),
+					   "result with body");
+	return (Response){.result = arg_payload(fcinfo, n),
+					  .status = fcinfo->args[n + 1],
+					  .body = arg_payload(fcinfo, n + 2)};
+}
+
 /* Writes that bypass the executor would otherwise commit; a standby's too */
 void
 require_writable(const char *function)
@@ -107,38 +117,40 @@ require_writable(const char *function)
 					  function));
 }
 
-/* The length of an interval; any negative one gives a negative number */
-static int64
-interval_length(const Interval *interval, const char *name)
+/* Whether a memory context is the one that an executor state lives in */
+static bool
+is_executor_state(MemoryContext context)
 {
-	int64 days = (int64) interval->month * DAYS_PER_MONTH + interval->day +
-				 interval->time / USECS_PER_DAY;
-	int64 length;
-
-	if (INTERVAL_NOT_FINITE(interval))
-		refuse(ERRCODE_INVALID_PARAMETER_VALUE,
-			   errmsg("%s must be finite", name));
-
-	/* Two days past either bound, the hours cannot bring it back. */
-	days = Max(-2, Min(days, MAX_DURATION_DAYS + 2));
-	length = days * USECS_PER_DAY + interval->time % USECS_PER_DAY;
-
-	if (length > MAX_DURATION_DAYS * USECS_PER_DAY)
-		refuse(ERRCODE_PROGRAM_LIMIT_EXCEEDED, errmsg("%s is too long", name),
-			   errdetail("The limit is 100 years."));
-	return length;
+	return context != NULL && strcmp(context->name, "ExecutorState") == 0;
 }
 
-/* A ttl or lease */
-int64
-duration_from_interval(const Interval *interval, const char *name)
+/*
+ * Refuse a call that PostgreSQL is making for the second time.
+ *
+ * Under READ COMMITTED, a statement that meets a row which was changed after
+ * it began evaluates its expressions for that row again (EvalPlanQual).  We
+ * would take that for a duplicate: the key would be gone and its work undone.
+ * Nor can we repeat the first answer, for nothing tells us which row this is.
+ * The error gives back every key that the statement has taken.
+ *
+ * A recheck has its own executor state, made directly inside the statement's.
+ * Any other nested statement has a function's or a portal's memory in between.
+ */
+void
+refuse_recheck(FunctionCallInfo fcinfo, const char *function)
 {
-	int64 length = interval_length(interval, name);
-
-	if (length <= 0)
-		refuse(ERRCODE_INVALID_PARAMETER_VALUE,
-			   errmsg("%s must be positive", name));
-	return length;
+	for (MemoryContext context = fcinfo->flinfo->fn_mcxt; context != NULL;
+		 context = context->parent)
+		if (is_executor_state(context) && is_executor_state(context->parent))
+			refuse(ERRCODE_T_R_SERIALIZATION_FAILURE,
+				   errmsg("could not serialize access due to concurrent "
+						  "update"),
+				   errdetail("The statement would call idempotency.%s() again "
+							 "for a row that another transaction has changed.",
+							 function),
+				   errhint("Retry. To avoid this, make the call in a "
+						   "MATERIALIZED CTE, or in a sub-SELECT that does "
+						   "not refer to the row."));
 }
 
 /* A ttl or lease argument; zero if it is null */
@@ -163,15 +175,4 @@ arg_wait(FunctionCallInfo fcinfo, int n)
 		refuse(ERRCODE_INVALID_PARAMETER_VALUE,
 			   errmsg("wait must not be negative"));
 	return length;
-}
-
-/* A duration as the interval that subtracting two timestamps would give */
-Datum
-duration_to_interval(int64 duration)
-{
-	Interval *interval = palloc0(sizeof(Interval));
-
-	interval->day = duration / USECS_PER_DAY;
-	interval->time = duration % USECS_PER_DAY;
-	return IntervalPGetDatum(interval);
 }

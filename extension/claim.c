@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "portability/instr_time.h"
 #include "storage/latch.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
@@ -13,12 +14,12 @@
 
 #include "answer.h"
 #include "args.h"
+#include "claim.h"
 #include "compat.h"
 #include "policy.h"
 #include "settings.h"
 #include "sqlstates.h"
 #include "stats.h"
-#include "store.h"
 #include "token.h"
 
 PG_FUNCTION_INFO_V1(idempotency_claim);
@@ -29,26 +30,6 @@ PG_FUNCTION_INFO_V1(idempotency_verify);
 
 /* While waiting, the pause between looks doubles from 1 ms up to this */
 #define MAX_POLL_MS 50
-
-typedef enum ClaimKind
-{
-	CLAIM_ORDINARY,
-	CLAIM_AND_COMPLETE,
-	CLAIM_IN_DOUBT
-} ClaimKind;
-
-/* One call, from its arguments to its decision */
-typedef struct Claim
-{
-	ClaimKind kind;
-	Request request;
-	int64 wait;
-	KeyStore store;
-	TimestampTz now;
-	Sighting seen;
-	Decision decision;
-	KeyRecord written;
-} Claim;
 
 /* Read the four arguments that claim, first_time and verify begin with */
 static Request
@@ -109,7 +90,7 @@ acquire(Claim *claim)
 
 	prepare_record(claim);
 	if (decision->acquisition != ACQUIRE_NEW)
-		return store_replace(&claim->store, &claim->written, LockWaitSkip);
+		return store_replace(&claim->store, &claim->written);
 
 	store_insert(&claim->store, &claim->written);
 	return WRITE_DONE;
@@ -181,36 +162,68 @@ log_conflict(const Request *request)
 }
 
 /*
- * Claim a key, waiting for as long as the caller allows, and count the
- * outcome.  The store is left open, because the decision points into it.
+ * Sleep for up to that many milliseconds, out of what is left of the wait.
+ * Whoever queues for the table behind us would hold up the very owner that we
+ * are waiting for, so we let go of it meanwhile.
+ */
+static void
+pause_claim(Claim *claim, long pause)
+{
+	store_withdraw(&claim->store);
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 Min(pause, (claim->wait + 999) / 1000),
+					 PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+	store_open(&claim->store, RowExclusiveLock);
+}
+
+/* Whether the key is in other hands, and there is time to wait for it */
+static bool
+should_wait(const Claim *claim)
+{
+	return claim->decision.outcome == OUTCOME_IN_PROGRESS &&
+		   !claim->seen.ours && claim->wait > 0;
+}
+
+/*
+ * Try again until the key is no longer in progress, or the wait is used up.
  *
  * We poll, and do not wait for the owner's transaction: the owner may have
  * committed its claim already, and will finish in another.
  */
 static void
-run_claim(Claim *claim)
+wait_for_key(Claim *claim)
 {
-	TimestampTz deadline = 0;
+	int64 allowed = claim->wait;
+	instr_time start;
 
-	for (long pause = 1;; pause = Min(pause * 2, MAX_POLL_MS))
+	INSTR_TIME_SET_CURRENT(start);
+	for (long pause = 1; should_wait(claim);
+		 pause = Min(pause * 2, MAX_POLL_MS))
 	{
-		store_open(&claim->store, RowExclusiveLock);
+		instr_time elapsed;
+
+		pause_claim(claim, pause);
 		try_claim(claim);
 
-		if (deadline == 0)
-			deadline = claim->now + claim->wait;
-		if (claim->decision.outcome != OUTCOME_IN_PROGRESS ||
-			claim->seen.ours || claim->now >= deadline)
-			break;
-
-		store_close(&claim->store);
-		if (deadline - claim->now < pause * 1000)
-			pause = TimestampDifferenceMilliseconds(claim->now, deadline);
-		WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-				  pause, PG_WAIT_EXTENSION);
-		ResetLatch(MyLatch);
-		CHECK_FOR_INTERRUPTS();
+		INSTR_TIME_SET_CURRENT(elapsed);
+		INSTR_TIME_SUBTRACT(elapsed, start);
+		claim->wait = allowed - (int64) INSTR_TIME_GET_MICROSEC(elapsed);
 	}
+}
+
+/*
+ * Claim a key, waiting for as long as the caller allows, and count the
+ * outcome.  The caller opens the claim's store with RowExclusiveLock, and may
+ * use it for one key after another.
+ */
+void
+claim_key(Claim *claim)
+{
+	try_claim(claim);
+	if (should_wait(claim))
+		wait_for_key(claim);
 
 	if (claim->kind != CLAIM_IN_DOUBT)
 		stats_count_claim(claim->request.operation, &claim->decision,
@@ -229,7 +242,8 @@ answer_claim(FunctionCallInfo fcinfo, Claim *claim)
 {
 	Datum result;
 
-	run_claim(claim);
+	store_open(&claim->store, RowExclusiveLock);
+	claim_key(claim);
 	result = answer_form(fcinfo, &claim->decision, claim->now);
 	store_close(&claim->store);
 	return result;
@@ -254,6 +268,7 @@ idempotency_claim(PG_FUNCTION_ARGS)
 	request->subject = PG_ARGISNULL(8) ? NULL : arg_name(fcinfo, 8, "subject");
 	request->token = PG_ARGISNULL(9) ? NULL : PG_GETARG_UUID_P(9);
 	require_writable("claim");
+	refuse_recheck(fcinfo, "claim");
 
 	return answer_claim(fcinfo, &claim);
 }
@@ -269,8 +284,10 @@ idempotency_claim_with_defaults(PG_FUNCTION_ARGS)
 	claim.request = read_request(fcinfo);
 	claim.wait = 0;
 	require_writable("claim");
+	refuse_recheck(fcinfo, "claim");
 
-	run_claim(&claim);
+	store_open(&claim.store, RowExclusiveLock);
+	claim_key(&claim);
 	answer = answer_send(&claim.decision, claim.now);
 	store_close(&claim.store);
 
@@ -287,6 +304,7 @@ idempotency_recover(PG_FUNCTION_ARGS)
 	claim.request.key = arg_name(fcinfo, 1, "key");
 	claim.request.lease = arg_duration(fcinfo, 2, "lease");
 	require_writable("recover");
+	refuse_recheck(fcinfo, "recover");
 
 	return answer_claim(fcinfo, &claim);
 }
@@ -320,8 +338,10 @@ idempotency_first_time(PG_FUNCTION_ARGS)
 	claim.request.ttl = arg_duration(fcinfo, 4, "ttl");
 	claim.wait = arg_wait(fcinfo, 5);
 	require_writable("first_time");
+	refuse_recheck(fcinfo, "first_time");
 
-	run_claim(&claim);
+	store_open(&claim.store, RowExclusiveLock);
+	claim_key(&claim);
 	if (decision->outcome == OUTCOME_MISMATCH || decision->record == NULL ||
 		!record_is_finished(decision->record))
 		refuse_unhandled(decision->outcome);

@@ -55,20 +55,20 @@ compat_primary_key(Relation table)
 #endif
 }
 
-/* heap_update(), waiting for any concurrent writer */
+/* heap_update(), without what it reports besides its result */
 static inline TM_Result
 compat_heap_update(Relation table, ItemPointer tid, HeapTuple tuple,
-				   CommandId command)
+				   CommandId command, bool wait)
 {
 	TM_FailureData failure;
 	LockTupleMode mode;
 #if PG_VERSION_NUM >= 160000
 	TU_UpdateIndexes indexes;
 
-	return heap_update(table, tid, tuple, command, InvalidSnapshot, true,
+	return heap_update(table, tid, tuple, command, InvalidSnapshot, wait,
 					   &failure, &mode, &indexes);
 #else
-	return heap_update(table, tid, tuple, command, InvalidSnapshot, true,
+	return heap_update(table, tid, tuple, command, InvalidSnapshot, wait,
 					   &failure, &mode);
 #endif
 }

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "machine.h"
 
 /* Whether only an operator may give the key to someone else */
@@ -16,8 +17,7 @@ is_held(const KeyRecord *record)
 	return record->state == STATE_PROCESSING && !record->takeover;
 }
 
-/* Whether the record counts as absent; one that could be in doubt never does
- */
+/* Whether the record counts as absent; one that is held never does */
 bool
 record_is_expired(const KeyRecord *record, TimestampTz now)
 {
@@ -52,6 +52,23 @@ record_ttl(const KeyRecord *record)
 	return record->expires_at - record->lease_until;
 }
 
+/* Whether the key was imported without knowing its request */
+static bool
+takes_any_payload(const KeyRecord *record)
+{
+	return record->fingerprint != NULL &&
+		   VARSIZE_ANY_EXHDR(record->fingerprint) == 0;
+}
+
+/* Whether a request is the one that the key was used for */
+static bool
+is_same_request(const KeyRecord *record, const Request *request)
+{
+	return same_bytes(record->operation, request->operation) &&
+		   (same_bytes(record->fingerprint, request->fingerprint) ||
+			takes_any_payload(record));
+}
+
 /* A decision that writes nothing */
 static Decision
 answer(Outcome outcome, const KeyRecord *record)
@@ -82,8 +99,7 @@ decide_claim(const Sighting *seen, const Request *request, TimestampTz now)
 		return acquire(seen, ACQUIRE_EXPIRED, NULL);
 	if (record->erased)
 		return answer(OUTCOME_ERASED, record);
-	if (!same_bytes(record->fingerprint, request->fingerprint) ||
-		!same_bytes(record->operation, request->operation))
+	if (!is_same_request(record, request))
 		return answer(OUTCOME_MISMATCH, record);
 	if (record_is_finished(record))
 		return answer(OUTCOME_REPLAY, record);
@@ -109,7 +125,10 @@ decide_verify(const Sighting *seen, const Request *request, TimestampTz now)
 	return decision;
 }
 
-/* Take a key that is in doubt; of any other, say what its request would hear
+/*
+ * Acquire the key if it is in doubt, and this transaction has not written it.
+ * Otherwise change nothing, and answer as verify would if it were given the
+ * record's own operation and fingerprint.
  */
 Decision
 decide_recover(const Sighting *seen, TimestampTz now)
@@ -128,7 +147,11 @@ decide_recover(const Sighting *seen, TimestampTz now)
 	return decide_verify(seen, &original, now);
 }
 
-/* Judge an owner's token; the lease is no matter until someone takes over */
+/*
+ * A token is current while its attempt is processing, spent once that has
+ * ended, and stale if the record is gone or has another token.  A lapsed lease
+ * changes none of this: the owner may finish until someone else acquires.
+ */
 Standing
 decide_standing(const KeyRecord *record, const pg_uuid_t *token,
 				TimestampTz now)
@@ -151,7 +174,7 @@ next_attempt(const Decision *decision)
 }
 
 /* A record as it is before its first attempt */
-static KeyRecord
+KeyRecord
 blank_record(const Request *request, TimestampTz now)
 {
 	TimestampTz earliest_expiry = now + request->ttl;
@@ -178,6 +201,11 @@ apply_acquire(KeyRecord *record, const Decision *decision,
 {
 	*record =
 		decision->record ? *decision->record : blank_record(request, now);
+
+	/* A claim says what an imported key's request is; recover has none. */
+	if (takes_any_payload(record) && request->operation != NULL)
+		record->fingerprint = request->fingerprint;
+
 	record->state = STATE_PROCESSING;
 	record->attempt = next_attempt(decision);
 	record->token = *request->token;

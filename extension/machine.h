@@ -82,6 +82,7 @@ extern Standing decide_standing(const KeyRecord *record,
 								const pg_uuid_t *token, TimestampTz now);
 extern int32 next_attempt(const Decision *decision);
 
+extern KeyRecord blank_record(const Request *request, TimestampTz now);
 extern void apply_acquire(KeyRecord *record, const Decision *decision,
 						  const Request *request, TimestampTz now);
 extern void apply_deadline(KeyRecord *record, TimestampTz deadline);

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "utils/jsonb.h"
 #include "utils/timestamp.h"
 
@@ -133,6 +134,7 @@ run_change(const Change *change, const char *function)
 	KeyStore store;
 	KeyRecord record;
 	TimestampTz now;
+	WriteResult written;
 
 	require_writable(function);
 	store_open(&store, RowExclusiveLock);
@@ -147,7 +149,13 @@ run_change(const Change *change, const char *function)
 
 		record = *seen.record;
 		apply_change(&record, change, now);
-	} while (store_replace(&store, &record, LockWaitBlock) != WRITE_DONE);
+
+		/* With a transaction id, the store can write without locking first. */
+		(void) GetCurrentTransactionId();
+		written = store_replace(&store, &record);
+		if (written == WRITE_BUSY)
+			store_wait_for_row(&store);
+	} while (written != WRITE_DONE);
 
 	if (record.state != STATE_PROCESSING)
 		stats_count_end(&record);
@@ -162,11 +170,7 @@ finish(FunctionCallInfo fcinfo, KeyState state, const char *function)
 {
 	Change change = read_change(fcinfo, state);
 
-	check_payload_size(arg_size(fcinfo, 3) + arg_size(fcinfo, 5),
-					   "result with body");
-	change.response.result = arg_payload(fcinfo, 3);
-	change.response.status = fcinfo->args[4];
-	change.response.body = arg_payload(fcinfo, 5);
+	change.response = arg_response(fcinfo, 3);
 	run_change(&change, function);
 }
 

@@ -20,8 +20,9 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "args.h"
+#include "bounds.h"
 #include "compat.h"
+#include "duration.h"
 #include "policy.h"
 #include "settings.h"
 #include "shape.h"

@@ -9,7 +9,7 @@
 
 #include "miscadmin.h"
 
-#include "args.h"
+#include "bounds.h"
 #include "compat.h"
 #include "settings.h"
 

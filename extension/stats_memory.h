@@ -9,7 +9,7 @@
 #include "storage/spin.h"
 #include "utils/hsearch.h"
 
-#include "args.h"
+#include "bounds.h"
 
 /* In the order of the columns of _counters() */
 typedef enum Counter

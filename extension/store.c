@@ -23,8 +23,8 @@
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 
-#include "args.h"
 #include "compat.h"
+#include "refuse.h"
 #include "store.h"
 
 /* The fourth field of our lock tags; pg_advisory_lock() uses only 1 and 2 */
@@ -59,8 +59,14 @@ store_open_if_installed(KeyStore *store, LOCKMODE mode)
 	if (store->table == NULL)
 		return false;
 
+	/* The calling statement's own writes must count as earlier ones. */
+	if (mode != AccessShareLock)
+		CommandCounterIncrement();
+
 	store->primary_key = index_open(store->shape.primary_key, mode);
 	store->slot = table_slot_create(store->table, NULL);
+	store->mode = mode;
+	store->written = false;
 	store->key_locked = false;
 	return true;
 }
@@ -78,14 +84,43 @@ store_open(KeyStore *store, LOCKMODE mode)
 					   "that."));
 }
 
+/* Close the table and its index, releasing that lock on them */
+static void
+close_relations(KeyStore *store, LOCKMODE mode)
+{
+	store_unlock_key(store);
+	ExecDropSingleTupleTableSlot(store->slot);
+	index_close(store->primary_key, mode);
+	table_close(store->table, mode);
+}
+
 /* Close the table; any record found in it can no longer be used */
 void
 store_close(KeyStore *store)
 {
-	store_unlock_key(store);
-	ExecDropSingleTupleTableSlot(store->slot);
-	index_close(store->primary_key, NoLock);
-	table_close(store->table, NoLock);
+	close_relations(store, NoLock);
+}
+
+/* The same, and give the table's lock back unless we have written under it */
+void
+store_withdraw(KeyStore *store)
+{
+	close_relations(store, store->written ? NoLock : store->mode);
+}
+
+/* The role that owns the table */
+Oid
+store_owner(const KeyStore *store)
+{
+	return RelationGetForm(store->table)->relowner;
+}
+
+/* Read the row last found */
+const KeyRecord *
+store_record(KeyStore *store)
+{
+	record_from_slot(&store->record, store->slot);
+	return &store->record;
 }
 
 /* Add a TID to a list of them, and tell whether it was new */
@@ -235,8 +270,7 @@ store_find(KeyStore *store, text *scope, text *key)
 		seen.being_changed = true;
 	}
 
-	record_from_slot(&store->record, store->slot);
-	seen.record = &store->record;
+	seen.record = store_record(store);
 	seen.ours = row_is_ours(store->slot);
 	seen.being_acquired =
 		seen.being_changed && pass.uncommitted &&

@@ -5,23 +5,40 @@
 #ifndef IDEM_STORE_H
 #define IDEM_STORE_H
 
+#include "access/genam.h"
+#include "nodes/lockoptions.h"
 #include "storage/lock.h"
 #include "utils/rel.h"
 
 #include "machine.h"
 #include "shape.h"
 
-/* The table, open for the length of one call, and the last row found in it */
+/* The last entry of the purge index dealt with; all zeroes is the start */
+typedef struct PurgeCursor
+{
+	TimestampTz purge_after;
+	ItemPointerData tid;
+} PurgeCursor;
+
+/*
+ * The table, open for the length of one call, and the last row found in it.
+ * The fields are the store's own.
+ */
 typedef struct KeyStore
 {
 	Relation table;
 	Relation primary_key;
+	LOCKMODE mode;
+	bool written; /* whether we have changed a row since opening */
 	TableShape shape;
 	TupleTableSlot *slot; /* pins the row */
 	KeyRecord record;	  /* points into the row */
 	TransactionId writer; /* another transaction that is changing the key */
+	LockTupleMode wanted_lock; /* what the last write needed of the row */
 	bool key_locked;
 	LOCKTAG key_lock;
+	IndexScanDesc walk;
+	PurgeCursor *cursor; /* follows the walk */
 } KeyStore;
 
 typedef enum WriteResult
@@ -35,6 +52,9 @@ typedef enum WriteResult
 extern bool store_open_if_installed(KeyStore *store, LOCKMODE mode);
 extern void store_open(KeyStore *store, LOCKMODE mode);
 extern void store_close(KeyStore *store);
+extern void store_withdraw(KeyStore *store);
+extern Oid store_owner(const KeyStore *store);
+extern const KeyRecord *store_record(KeyStore *store);
 extern Sighting store_find(KeyStore *store, text *scope, text *key);
 extern Sighting store_find_or_reserve(KeyStore *store, text *scope, text *key);
 extern Sighting store_find_settled(KeyStore *store, text *scope, text *key);
@@ -44,8 +64,15 @@ extern void store_require_visible(KeyStore *store, const Sighting *seen);
 
 /* store_write.c */
 extern void store_insert(KeyStore *store, const KeyRecord *record);
-extern WriteResult store_replace(KeyStore *store, const KeyRecord *record,
-								 LockWaitPolicy wait);
+extern WriteResult store_replace(KeyStore *store, const KeyRecord *record);
+extern WriteResult store_delete(KeyStore *store);
+extern void store_wait_for_row(KeyStore *store);
 extern bool store_try_delete(KeyStore *store);
+
+/* store_purge.c */
+extern void store_begin_walk(KeyStore *store, PurgeCursor *cursor,
+							 TimestampTz now);
+extern bool store_walk(KeyStore *store);
+extern void store_end_walk(KeyStore *store);
 
 #endif /* IDEM_STORE_H */

@@ -87,7 +87,8 @@ insert_index_entries(KeyStore *store, HeapTuple tuple, Datum *values,
 
 /* Insert a record, or replace the row last found, in a plain table */
 static TM_Result
-write_directly(KeyStore *store, CmdType command, const KeyRecord *record)
+write_directly(KeyStore *store, CmdType command, const KeyRecord *record,
+			   bool wait)
 {
 	Datum values[NUM_KEY_COLUMNS];
 	bool nulls[NUM_KEY_COLUMNS];
@@ -106,7 +107,7 @@ write_directly(KeyStore *store, CmdType command, const KeyRecord *record)
 	{
 		CheckCmdReplicaIdentity(store->table, CMD_UPDATE);
 		result = compat_heap_update(store->table, &store->slot->tts_tid, tuple,
-									GetCurrentCommandId(true));
+									GetCurrentCommandId(true), wait);
 	}
 
 	if (result == TM_Ok && !HeapTupleIsHeapOnly(tuple))
@@ -125,6 +126,7 @@ lock_row(KeyStore *store, LockTupleMode mode, LockWaitPolicy wait)
 	TM_FailureData failure;
 	TM_Result result;
 
+	store->wanted_lock = mode;
 	result = table_tuple_lock(store->table, &store->slot->tts_tid, SnapshotAny,
 							  slot, GetCurrentCommandId(true), mode, wait, 0,
 							  &failure);
@@ -132,13 +134,15 @@ lock_row(KeyStore *store, LockTupleMode mode, LockWaitPolicy wait)
 	return result;
 }
 
-/* What a result of the table access method means for us */
+/* Make a write visible, or say what kept the table access method from it */
 static WriteResult
-interpret(TM_Result result)
+end_write(KeyStore *store, TM_Result result)
 {
 	switch (result)
 	{
 		case TM_Ok:
+			store->written = true;
+			CommandCounterIncrement();
 			return WRITE_DONE;
 		case TM_WouldBlock:
 		case TM_BeingModified:
@@ -161,58 +165,98 @@ store_insert(KeyStore *store, const KeyRecord *record)
 	Assert(store->key_locked);
 
 	if (store->shape.plain)
-		write_directly(store, CMD_INSERT, record);
+		write_directly(store, CMD_INSERT, record, false);
 	else
 		write_with_executor(store, CMD_INSERT, record);
 
 	store_unlock_key(store);
-	CommandCounterIncrement();
+	end_write(store, TM_Ok);
 }
 
-/* Replace the row last found, provided that it is still the latest version */
+/*
+ * Replace the row last found, provided that it is still the latest version.
+ * This never waits: see store_wait_for_row().
+ */
 WriteResult
-store_replace(KeyStore *store, const KeyRecord *record, LockWaitPolicy wait)
+store_replace(KeyStore *store, const KeyRecord *record)
 {
-	TM_Result result = TM_Ok;
+	TM_Result result = TM_BeingModified;
+
+	/* Trying takes a transaction id, which a claim that loses must not do. */
+	if (store->shape.plain &&
+		TransactionIdIsValid(GetCurrentTransactionIdIfAny()))
+		result = write_directly(store, CMD_UPDATE, record, false);
 
 	/*
-	 * An update always waits, and the executor's makes an error of a
-	 * concurrent one; holding the row's lock rules out both.
+	 * Any lock stops that first try, even our own or a foreign key's.  An
+	 * update that minds only real conflicts waits for them, and the executor's
+	 * makes an error of them; holding the row's lock rules out both.
 	 */
-	if (wait != LockWaitBlock || !store->shape.plain)
-		result = lock_row(store, LockTupleNoKeyExclusive, wait);
-	if (result != TM_Ok)
-		return interpret(result);
+	if (result == TM_BeingModified)
+	{
+		result = lock_row(store, LockTupleNoKeyExclusive, LockWaitSkip);
+		if (result == TM_Ok && store->shape.plain)
+			result = write_directly(store, CMD_UPDATE, record, true);
+		else if (result == TM_Ok)
+			write_with_executor(store, CMD_UPDATE, record);
+	}
 
-	if (store->shape.plain)
-		result = write_directly(store, CMD_UPDATE, record);
-	else
-		write_with_executor(store, CMD_UPDATE, record);
-
-	CommandCounterIncrement();
-	return interpret(result);
+	return end_write(store, result);
 }
 
-/* Delete the row in the store's slot, unless it is locked or has changed */
-bool
-store_try_delete(KeyStore *store)
+/* Delete the row last found, in a plain table */
+static TM_Result
+delete_directly(KeyStore *store, bool wait)
 {
 	TM_FailureData failure;
 
+	CheckCmdReplicaIdentity(store->table, CMD_DELETE);
+	return table_tuple_delete(store->table, &store->slot->tts_tid,
+							  GetCurrentCommandId(true), SnapshotAny,
+							  InvalidSnapshot, wait, &failure, false);
+}
+
+/* Delete the row last found, which is locked; false if a trigger kept it */
+static bool
+delete_locked(KeyStore *store)
+{
 	if (store->shape.plain)
-	{
-		CheckCmdReplicaIdentity(store->table, CMD_DELETE);
-		return table_tuple_delete(store->table, &store->slot->tts_tid,
-								  GetCurrentCommandId(true), SnapshotAny,
-								  InvalidSnapshot, false, &failure,
-								  false) == TM_Ok;
-	}
+		return delete_directly(store, true) == TM_Ok;
 
-	if (lock_row(store, LockTupleExclusive, LockWaitSkip) != TM_Ok)
-		return false;
 	write_with_executor(store, CMD_DELETE, NULL);
-
-	/* A trigger may have kept the row. */
 	return !table_tuple_satisfies_snapshot(store->table, store->slot,
 										   SnapshotSelf);
+}
+
+/* Delete the row last found, on the same terms as store_replace() */
+WriteResult
+store_delete(KeyStore *store)
+{
+	TM_Result result = lock_row(store, LockTupleExclusive, LockWaitSkip);
+
+	if (result == TM_Ok && !delete_locked(store))
+		refuse_table(store->table, "A trigger has cancelled a write to it.");
+
+	return end_write(store, result);
+}
+
+/*
+ * After WRITE_BUSY, wait for whoever holds the row.  The caller must then
+ * look the key up again, and read the clock again.
+ */
+void
+store_wait_for_row(KeyStore *store)
+{
+	lock_row(store, store->wanted_lock, LockWaitBlock);
+}
+
+/* Delete the row last found, unless anything stands in the way */
+bool
+store_try_delete(KeyStore *store)
+{
+	if (store->shape.plain)
+		return delete_directly(store, false) == TM_Ok;
+
+	return lock_row(store, LockTupleExclusive, LockWaitSkip) == TM_Ok &&
+		   delete_locked(store);
 }
