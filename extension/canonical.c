@@ -1,24 +1,27 @@
 /*
  * canonical.c
- *	  The one spelling of a JSON value: RFC 8785, always in UTF-8.
+ *	  The one spelling of a jsonb value: RFC 8785, always in UTF-8.
  *
- * Fingerprints of this text are stored, so it must never change.  That is why
- * strings are escaped here and not by escape_json().
+ * Fingerprints of this text are stored, so it must never change.
  */
 #include "postgres.h"
 
+#include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "utils/fmgrprotos.h"
 
 #include "args.h"
 #include "canonical.h"
 #include "compat.h"
 
-#define MAX_DEPTH 1000
+/* Of numeric's binary send format */
+#define WIRE_NEGATIVE 0x4000
+#define WIRE_GROUP_DIGITS 4
 
 typedef struct Member
 {
-	Utf8 name; /* first, so that a name can be compared with a Member */
+	Bytes name; /* first, so that a name can be compared with a Member */
 	JsonbValue value;
 	bool ignored;
 } Member;
@@ -27,64 +30,46 @@ static void append_value(StringInfo out, const JsonbValue *value,
 						 ArrayType *ignore, int depth);
 
 /* Convert text from the database's encoding */
-Utf8
+static Bytes
 to_utf8(const char *bytes, int length)
 {
 	const char *converted = pg_server_to_any(bytes, length, PG_UTF8);
 
-	return (Utf8){converted, converted == bytes ? length : strlen(converted)};
+	return (Bytes){converted, converted == bytes ? length : strlen(converted)};
 }
 
-/*
- * A byte's place in UTF-16 order.  That differs from UTF-8 order only in that
- * U+E000 to U+FFFF, which begin with 0xEE or 0xEF, follow the surrogate pairs.
- */
-static inline int
-utf16_rank(unsigned char byte)
+/* The same for a value of type text */
+Bytes
+text_to_utf8(const text *value)
 {
-	return byte == 0xEE || byte == 0xEF ? byte + 0x10 : byte;
+	return to_utf8(VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value));
 }
 
-/* Order two names by their UTF-16 code units */
-static int
-compare_names(const void *left, const void *right)
-{
-	const Utf8 *a = left;
-	const Utf8 *b = right;
-
-	for (int i = 0; i < Min(a->length, b->length); i++)
-		if (a->bytes[i] != b->bytes[i])
-			return utf16_rank(a->bytes[i]) - utf16_rank(b->bytes[i]);
-	return a->length - b->length;
-}
-
-/* Append a string, with no escapes but those that JSON demands */
+/* Append a number; its text form is no help, being 100 kB long for 1e100000 */
 static void
-append_string(StringInfo out, Utf8 string)
+append_number(StringInfo out, Numeric number)
 {
-	static const char special[] = "\"\\\b\f\n\r\t";
-	static const char letters[] = "\"\\bfnrt";
-	int done = 0;
+	bytea *sent = DatumGetByteaP(
+		DirectFunctionCall1(numeric_send, NumericGetDatum(number)));
+	StringInfoData wire = {.data = VARDATA(sent),
+						   .len = VARSIZE(sent) - VARHDRSZ};
+	int end = (int) pq_getmsgint(&wire, 2) * WIRE_GROUP_DIGITS;
+	int point = ((int16) pq_getmsgint(&wire, 2) + 1) * WIRE_GROUP_DIGITS;
+	bool negative = pq_getmsgint(&wire, 2) == WIRE_NEGATIVE;
+	char *digits = palloc(end);
 
-	appendStringInfoCharMacro(out, '"');
-	for (int i = 0; i < string.length; i++)
+	pq_getmsgint(&wire, 2); /* the display scale */
+	for (int i = 0; i < end; i += WIRE_GROUP_DIGITS)
 	{
-		unsigned char byte = string.bytes[i];
-		const char *found;
+		unsigned int group = pq_getmsgint(&wire, 2);
 
-		if (byte >= ' ' && byte != '"' && byte != '\\')
-			continue;
-
-		appendBinaryStringInfo(out, string.bytes + done, i - done);
-		done = i + 1;
-		found = memchr(special, byte, sizeof(special) - 1);
-		if (found != NULL)
-			appendStringInfo(out, "\\%c", letters[found - special]);
-		else
-			appendStringInfo(out, "\\u%04x", byte);
+		for (int j = WIRE_GROUP_DIGITS - 1; j >= 0; j--, group /= 10)
+			digits[i + j] = '0' + group % 10;
 	}
-	appendBinaryStringInfo(out, string.bytes + done, string.length - done);
-	appendStringInfoCharMacro(out, '"');
+
+	canonical_append_decimal(out, negative, digits, end, point);
+	pfree(digits);
+	pfree(sent);
 }
 
 /* Append an array */
@@ -128,7 +113,7 @@ sorted_members(JsonbContainer *object, int count)
 		member++;
 	}
 
-	qsort(members, count, sizeof(Member), compare_names);
+	qsort(members, count, sizeof(Member), canonical_compare_names);
 	return members;
 }
 
@@ -142,15 +127,14 @@ mark_ignored(Member *members, int count, ArrayType *ignore)
 
 	while (array_iterate(iterator, &element, &isnull))
 	{
-		const text *given;
-		Utf8 name;
+		Bytes name;
 		Member *member;
 
 		if (isnull)
 			continue;
-		given = DatumGetTextPP(element);
-		name = to_utf8(VARDATA_ANY(given), VARSIZE_ANY_EXHDR(given));
-		member = bsearch(&name, members, count, sizeof(Member), compare_names);
+		name = text_to_utf8(DatumGetTextPP(element));
+		member = bsearch(&name, members, count, sizeof(Member),
+						 canonical_compare_names);
 		if (member != NULL)
 			member->ignored = true;
 	}
@@ -176,7 +160,7 @@ append_object(StringInfo out, JsonbContainer *object, ArrayType *ignore,
 			continue;
 		if (written++ > 0)
 			appendStringInfoCharMacro(out, ',');
-		append_string(out, members[i].name);
+		canonical_append_string(out, members[i].name);
 		appendStringInfoCharMacro(out, ':');
 		append_value(out, &members[i].value, NULL, depth);
 	}
@@ -200,17 +184,18 @@ append_value(StringInfo out, const JsonbValue *value, ArrayType *ignore,
 			appendStringInfoString(out, value->val.boolean ? "true" : "false");
 			break;
 		case jbvNumeric:
-			canonical_append_number(out, value->val.numeric);
+			append_number(out, value->val.numeric);
 			break;
 		case jbvString:
-			append_string(
+			canonical_append_string(
 				out, to_utf8(value->val.string.val, value->val.string.len));
 			break;
 		case jbvBinary:
-			if (depth >= MAX_DEPTH)
-				refuse(ERRCODE_PROGRAM_LIMIT_EXCEEDED,
-					   errmsg("payload is nested too deeply"),
-					   errdetail("The limit is %d levels.", MAX_DEPTH));
+			if (depth >= CANONICAL_MAX_DEPTH)
+				refuse(
+					ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+					errmsg("payload is nested too deeply"),
+					errdetail("The limit is %d levels.", CANONICAL_MAX_DEPTH));
 			check_stack_depth();
 			if (JsonContainerIsObject(value->val.binary.data))
 				append_object(out, value->val.binary.data, ignore, depth + 1);

@@ -9,15 +9,23 @@
 #include "utils/array.h"
 #include "utils/jsonb.h"
 
-/* Bytes of UTF-8, not terminated */
-typedef struct Utf8
-{
-	const char *bytes;
-	int length;
-} Utf8;
+#define CANONICAL_MAX_DEPTH 1000
 
-extern Utf8 to_utf8(const char *bytes, int length);
+/* Bytes, not terminated; where they are text, it is UTF-8 */
+typedef struct Bytes
+{
+	const char *data;
+	int length;
+} Bytes;
+
+/* canonical.c */
+extern Bytes text_to_utf8(const text *value);
 extern void canonical_append(StringInfo out, Jsonb *json, ArrayType *ignore);
-extern void canonical_append_number(StringInfo out, Numeric number);
+
+/* canonical_scalar.c */
+extern int canonical_compare_names(const void *left, const void *right);
+extern void canonical_append_string(StringInfo out, Bytes string);
+extern void canonical_append_decimal(StringInfo out, bool negative,
+									 const char *digits, int count, int point);
 
 #endif /* IDEM_CANONICAL_H */

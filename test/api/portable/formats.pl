@@ -3,65 +3,14 @@
 use strict;
 use warnings;
 
-
 use Encode qw(encode_utf8);
 use IdempotencyTest qw(install_edition);
 use PortableTest qw(start_both_editions);
+use RandomJson qw(some text value);
 use Test::More;
 
 my $seed = $ENV{SEED} // 1;
 srand $seed;
-
-sub pick
-{
-	my @choices = @_;
-	return $choices[ rand @choices ];
-}
-
-sub some
-{
-	my ($most, $generate) = @_;
-	return map { $generate->() } 1 .. rand($most + 1);
-}
-
-sub digits
-{
-	my ($most) = @_;
-	return join q{}, some($most, sub { pick(0, 0, 0, 0 .. 9) });
-}
-
-# Exponents gather where the notation changes.
-sub number
-{
-	return join q{}, pick(q{}, q{-}), pick(0, pick(1 .. 9) . digits(24)),
-	  pick(q{}, '.0' . digits(12), q{.} . digits(12) . '1'),
-	  pick(q{}, 'e' . pick(-9 .. -4, -1, 0, 1, 19 .. 22), 'E' . int(rand(800) - 400));
-}
-
-sub text
-{
-	my ($alphabet) = @_;
-	return join q{}, some(3, sub { chr pick(@{$alphabet}) });
-}
-
-sub string
-{
-	my ($text) = @_;
-	return q{"} . $text =~ s/([\x00-\x1f"\\])/sprintf '\\u%04x', ord $1/gerx . q{"};
-}
-
-sub value
-{
-	my ($alphabet, $depth) = @_;
-	my $kind = rand($depth > 0 ? 7 : 3);
-	my $child = sub { value($alphabet, $depth - 1) };
-
-	return number() if $kind < 1.5;
-	return string(text($alphabet)) if $kind < 2.5;
-	return pick(qw(null true false)) if $kind < 3;
-	return '[' . join(q{,}, some(4, $child)) . ']' if $kind < 4;
-	return '{' . join(q{,}, some(7, sub { string(text($alphabet)) . q{:} . $child->() })) . '}';
-}
 
 sub literal
 {

@@ -1,0 +1,179 @@
+-- fingerprint_request(), as docs/fingerprints.md defines it.  Bytes are handled
+-- as text in encode()'s "escape" form, which is ASCII in every database.
+
+CREATE OR REPLACE FUNCTION idempotency._counted(value bytea) RETURNS bytea IMMUTABLE
+    RETURN int4send(length(value)) || value;
+
+CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    IF strpos(escaped, '%') = 0 THEN
+        RETURN decode(escaped, 'escape');
+    END IF;
+    RETURN (SELECT string_agg(CASE WHEN n = 1 THEN decode(part, 'escape')
+                                   WHEN part !~ '^[0-9a-fA-F]{2}' THEN decode('%' || part, 'escape')
+                                   ELSE decode(left(part, 2), 'hex') || decode(substr(part, 3), 'escape')
+                              END, '' ORDER BY n)
+              FROM string_to_table(escaped, '%') WITH ORDINALITY parts (part, n));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._pairs(form bytea, ignore text[]) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    ignored bytea[] := ARRAY(SELECT convert_to(replace(replace(substr(p, 2), '~1', '/'), '~0', '~'), 'UTF8')
+                               FROM unnest(ignore) p WHERE p ~ '^/[^/]*$');
+BEGIN
+    RETURN (SELECT coalesce(string_agg(idempotency._counted(name) || idempotency._counted(value), '' ORDER BY name, n), '')
+              FROM (SELECT idempotency._url_decode(split_part(pair, '=', 1)),
+                           idempotency._url_decode(substr(pair, strpos(pair || '=', '=') + 1)), n
+                      FROM string_to_table(replace(encode(form, 'escape'), '+', ' '), '&') WITH ORDINALITY sent (pair, n)
+                     WHERE pair <> '' OFFSET 0) pairs (name, value, n)
+             WHERE name <> ALL (ignored));
+END $$;
+
+-- Where the database is not in UTF-8, jsonb cannot hold every character.  There
+-- each byte from DEL up becomes DEL and its three octal digits.  The bytes EE
+-- and EF become FE and FF, so that names keep their order in UTF-16.
+CREATE OR REPLACE FUNCTION idempotency._to_ascii(utf8 bytea) RETURNS text IMMUTABLE
+    RETURN replace(replace(replace(replace(replace(replace(encode(utf8, 'escape'),
+        E'\\\\', E'\\134'), E'\x7f', E'\\177'), E'\\356', E'\\376'), E'\\357', E'\\377'), E'\\', E'\x7f'), E'\x7f134', E'\\');
+
+CREATE OR REPLACE FUNCTION idempotency._from_ascii(ascii text) RETURNS bytea IMMUTABLE
+    RETURN decode(replace(replace(replace(replace(ascii,
+        E'\\', E'\\\\'), E'\x7f', E'\\'), E'\\376', E'\\356'), E'\\377', E'\\357'), 'escape');
+
+-- The same for JSON, whose escapes can stand for such characters too.
+CREATE OR REPLACE FUNCTION idempotency._json_to_ascii(utf8 bytea) RETURNS text
+    IMMUTABLE LANGUAGE sql AS $$
+    SELECT string_agg(CASE WHEN c >= 127 AND c NOT BETWEEN 55296 AND 57343 THEN idempotency._to_ascii(btrim(int8send(
+               CASE WHEN c = 127 THEN 64 WHEN c < 2048 THEN 49280 WHEN c < 65536 THEN 14712960 ELSE 4034953344 END
+               + CASE WHEN c = 127 THEN 63 ELSE c % 64 + c / 64 % 64 * 256 + c / 4096 % 64 * 65536 + c / 262144 * 16777216 END),
+               decode('00', 'hex'))) ELSE m[1] END, '' ORDER BY n)
+      FROM regexp_matches(idempotency._to_ascii(utf8),
+               $r$(\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|\\u([0-9a-fA-F]{4})|\\.{0,1}|[^\\]+)$r$,
+               'g') WITH ORDINALITY tokens (m, n),
+           coalesce(('x' || m[4])::bit(16)::integer,
+                    ('x' || m[2])::bit(16)::integer % 1024 * 1024 + ('x' || m[3])::bit(16)::integer % 1024 + 65536) c
+$$;
+
+-- JSON text in canonical form, or NULL if it is refused.
+CREATE OR REPLACE FUNCTION idempotency._canonical_text(body bytea, ignore text[]) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    native boolean := getdatabaseencoding() = 'UTF8';
+    source text;
+    payload jsonb;
+    pointer text;
+    step text;
+    path text[];
+    parent jsonb;
+BEGIN
+    BEGIN
+        source := CASE WHEN native THEN convert_from(body, 'UTF8')
+                       ELSE idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8')) END;
+        -- Count the levels first, or max_stack_depth would decide.
+        IF length(body) > 1000 THEN
+            PERFORM FROM (SELECT sum(length(opened) - 1) OVER (ROWS UNBOUNDED PRECEDING)
+                            FROM string_to_table(translate(regexp_replace(source,
+                                     $r$("([^"\\]|\\.)*"|[^]["{}])+|"$r$, '', 'g'), '{}', '[]'), ']') opened) levels
+             WHERE sum >= 1000 LIMIT 1;
+            IF FOUND THEN
+                RETURN NULL;
+            END IF;
+        END IF;
+        -- Only PostgreSQL 16 and later take this exponent, and none takes the next.
+        IF strpos(source, '1073741823') > 0 THEN
+            payload := replace(source, '1073741823', '1073741824');
+        END IF;
+        payload := source;
+    EXCEPTION WHEN data_exception THEN
+        RETURN NULL;
+    END;
+
+    <<pointers>>
+    FOREACH pointer IN ARRAY ignore LOOP
+        path := '{}';
+        FOREACH step IN ARRAY (string_to_array(pointer, '/'))[2:] LOOP
+            parent := payload #> path;
+            -- The operators take more for an index than a pointer does.
+            CONTINUE pointers WHEN jsonb_typeof(parent) = 'array' AND step !~ '^(0|[1-9][0-9]*)$';
+            step := replace(replace(step, '~1', '/'), '~0', '~');
+            path := path || CASE WHEN native THEN step ELSE idempotency._to_ascii(convert_to(step, 'UTF8')) END;
+        END LOOP;
+        IF pointer <> '' AND payload #> path IS NOT NULL THEN
+            payload := CASE jsonb_typeof(parent) WHEN 'array' THEN jsonb_set(payload, path, 'null') ELSE payload #- path END;
+        END IF;
+    END LOOP;
+
+    source := idempotency.canonical_json(payload);
+    RETURN CASE WHEN native THEN convert_to(source, 'UTF8') ELSE idempotency._from_ascii(source) END;
+END $$;
+
+-- Not parallel safe, because it catches errors.
+CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
+        body bytea, content_type text DEFAULT NULL, target text DEFAULT '', ignore text[] DEFAULT '{}')
+    RETURNS bytea IMMUTABLE
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    type text := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
+    pointer text;
+    n integer := 0;
+    boundary bytea;
+    kind bytea;
+    content bytea;
+    sent bytea := convert_to(target, 'UTF8');
+    mark integer := position(decode('3f', 'hex') IN sent || decode('3f', 'hex'));
+BEGIN
+    IF target IS NULL THEN
+        PERFORM idempotency._check_not_null('target', true);
+    END IF;
+    ignore := coalesce(ignore, '{}');
+    FOREACH pointer IN ARRAY ignore LOOP
+        n := n + 1;
+        IF (pointer ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+            RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
+                HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
+        END IF;
+    END LOOP;
+
+    IF type LIKE 'multipart/%' THEN
+        boundary := convert_to(btrim((regexp_match(content_type COLLATE "C" || ';',
+                                      E';[ \t]*boundary[ \t]*(=([^;]*))*;', 'i'))[2], E' \t"'), 'UTF8');
+        IF length(body) BETWEEN 1 AND 134217728 AND length(boundary) BETWEEN 1 AND 255
+           AND position(E'\n' IN boundary) = 0 THEN
+            kind := 'm';
+            -- A line feed in front lets the first line be a delimiter.  Every piece but
+            -- the last gets back the one that ended it, and that first one is dropped.
+            SELECT string_agg(idempotency._counted(piece), '' ORDER BY place) INTO content
+              FROM (SELECT substr(decode(part || CASE WHEN lead(true) OVER () THEN E'\n' ELSE '' END, 'escape'),
+                                  1 + (place = 1)::integer), place
+                      FROM string_to_table(E'\n' || encode(body, 'escape'), E'\n--' || encode(boundary, 'escape'))
+                           WITH ORDINALITY parts (part, place)) pieces (piece, place);
+        END IF;
+    ELSIF length(body) BETWEEN 1 AND 33554432 THEN
+        IF type = 'application/json' OR type LIKE '%+json' THEN
+            kind := 'j';
+            content := idempotency._canonical_text(
+                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END, ignore);
+            IF content IS NOT NULL AND target = '' THEN
+                RETURN sha256(content);
+            END IF;
+        ELSIF type = 'application/x-www-form-urlencoded' THEN
+            kind := 'f';
+            content := idempotency._pairs(body, ignore);
+        END IF;
+    END IF;
+
+    RETURN sha256(decode('00', 'hex') || CASE WHEN content IS NULL THEN 'b' ELSE kind END
+                  || sha256(coalesce(content, body, '')) || idempotency._counted(substr(sent, 1, mark - 1))
+                  || CASE WHEN mark < length(sent) THEN idempotency._pairs(substr(sent, mark + 1), '{}') ELSE '' END);
+END $$;
+
+COMMENT ON FUNCTION idempotency.fingerprint_request IS 'the fingerprint of an HTTP request''s body, path and query';
+COMMENT ON FUNCTION idempotency._counted IS 'internal: bytes behind their length';
+COMMENT ON FUNCTION idempotency._url_decode IS 'internal: undo percent-encoding';
+COMMENT ON FUNCTION idempotency._pairs IS 'internal: a query or form in canonical form';
+COMMENT ON FUNCTION idempotency._to_ascii IS 'internal: UTF-8 spelled in ASCII';
+COMMENT ON FUNCTION idempotency._from_ascii IS 'internal: the reverse of _to_ascii()';
+COMMENT ON FUNCTION idempotency._json_to_ascii IS 'internal: JSON spelled in ASCII';
+COMMENT ON FUNCTION idempotency._canonical_text IS 'internal: JSON text in canonical form';

@@ -1,0 +1,77 @@
+# Random JSON text, whose strings draw on an alphabet of code points.  The
+# caller seeds rand().
+package RandomJson;
+
+use strict;
+use warnings;
+
+use Exporter qw(import);
+
+our @EXPORT_OK = qw(pick some text value);
+
+sub pick
+{
+	my @choices = @_;
+	return $choices[ rand @choices ];
+}
+
+sub some
+{
+	my ($most, $generate) = @_;
+	return map { $generate->() } 1 .. rand($most + 1);
+}
+
+sub digits
+{
+	my ($most) = @_;
+	return join q{}, some($most, sub { pick(0, 0, 0, 0 .. 9) });
+}
+
+# Exponents gather where the notation changes.
+sub number
+{
+	return join q{}, pick(q{}, q{-}), pick(0, pick(1 .. 9) . digits(24)),
+	  pick(q{}, '.0' . digits(12), q{.} . digits(12) . '1'),
+	  pick(q{}, 'e' . pick(-9 .. -4, -1, 0, 1, 19 .. 22), 'E' . int(rand(800) - 400));
+}
+
+sub text
+{
+	my ($alphabet) = @_;
+	return join q{}, some(3, sub { chr pick(@{$alphabet}) });
+}
+
+# One of the ways to write a character in a string.
+sub spelling
+{
+	my ($character) = @_;
+	my %short = (q{"} => q{"}, q{\\} => q{\\}, q{/} => q{/}, "\b" => 'b', "\f" => 'f', "\n" => 'n', "\r" => 'r', "\t" => 't');
+
+	return $character if $character !~ /[\x00-\x1f"\\]/x && rand() < 0.7;
+	return "\\$short{$character}" if $short{$character} && rand() < 0.7;
+
+	my $code = ord $character;
+	my @units = $code < 0x10000 ? $code : (0xd7c0 + ($code >> 10), 0xdc00 + $code % 1024);
+	return join q{}, map { sprintf pick('\\u%04x', '\\u%04X'), $_ } @units;
+}
+
+sub string
+{
+	my ($text) = @_;
+	return q{"} . join(q{}, map { spelling($_) } split //, $text) . q{"};
+}
+
+sub value
+{
+	my ($alphabet, $depth) = @_;
+	my $kind = rand($depth > 0 ? 7 : 3);
+	my $child = sub { value($alphabet, $depth - 1) };
+
+	return number() if $kind < 1.5;
+	return string(text($alphabet)) if $kind < 2.5;
+	return pick(qw(null true false)) if $kind < 3;
+	return '[' . join(q{,}, some(4, $child)) . ']' if $kind < 4;
+	return '{' . join(q{,}, some(7, sub { string(text($alphabet)) . q{:} . $child->() })) . '}';
+}
+
+1;
