@@ -18,7 +18,7 @@ my @alphabet = (
 	(map { ord } split //, q{aaab0~/\\"[u}),
 	1, 10, 127, 0x80, 0xe9, 0x7ff, 0x800, 0x20ac, 0xe000, 0xfffd, 0x10000, 0x10ffff);
 my @json_damage = (
-	(split //, q[{}],:"\\ -+.eE01ut] . "[\0\t\r\n\f\x7f\x80\xff"),
+	(split //, q<[]{},:"\\ -+.eE01ut> . "\0\t\r\n\f\x7f\x80\xff"),
 	qw(\u0000 \ud800 \udc00 \u00 \U0041 \x \177 null NaN e131072 e-16383 e1073741822 e1073741823),
 	"\xef\xbb\xbf", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80");
 my @form_parts = (qw(a a b & & & = = + % %2 %41 %61 %2b %26 %3D %00 %fF %zz ? / ~ \\ \\101 ;), q{ });
