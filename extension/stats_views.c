@@ -11,6 +11,7 @@
 #include "utils/timestamp.h"
 
 #include "dispatch.h"
+#include "duration.h"
 #include "stats_memory.h"
 
 PG_FUNCTION_INFO_V1(idempotency_counters);
