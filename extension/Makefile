@@ -5,6 +5,7 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).c
 MODULE_big = $(EXTENSION)
 PGFILEDESC = "pg_idempotency - one owner and one result for each request key"
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard *.c)))
+SHLIB_EXPORTS = exports.txt
 DATA = $(wildcard ../sql/released/*.sql)
 CREATE_SQL = $(EXTENSION)--$(EXTVERSION).sql
 UPDATE_SQL = $(EXTENSION)--1.0--$(EXTVERSION).sql
@@ -23,6 +24,13 @@ PROVE_TESTS = ../test/server/tap/*.pl
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
+
+# The store uses the server's internals, which can change meaning and compile.
+TESTED_SERVERS = 14 15 16 17 18
+ifeq ($(filter $(TESTED_SERVERS),$(MAJORVERSION))$(filter yes,$(UNTESTED_SERVER))$(filter clean uninstall,$(MAKECMDGOALS)),)
+$(error pg_idempotency has not been tested with PostgreSQL $(MAJORVERSION), only with $(TESTED_SERVERS). \
+	To build it all the same, pass UNTESTED_SERVER=yes, and run "make test" before you rely on it)
+endif
 
 PG_PROVE_FLAGS += -I ../test/tools/lib
 
