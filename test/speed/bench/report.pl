@@ -9,9 +9,10 @@ use autodie;
 
 use IPC::Run qw(run);
 use JSON::PP qw(decode_json);
+use List::Util qw(max uniq);
 
 use Bench::Chart   qw(chart);
-use Bench::Format  qw(summary);
+use Bench::Format  qw(median summary);
 use Bench::Targets qw(targets verdict);
 
 sub output_of (@command)
@@ -34,6 +35,43 @@ sub read_entries ()
 	my @entries = map { decode_json($_) } <$file>;
 	close $file;
 	return @entries;
+}
+
+sub name_of ($entry)
+{
+	return $entry->{target} // $entry->{table} // $entry->{chart};
+}
+
+# A cell from each run as one: series become that of their medians.
+sub merged_cell (@cells)
+{
+	return $cells[0] if @cells == 1 || grep { !ref } @cells;
+	return [ map { median($_) } @cells ];
+}
+
+# An entry from each run as one.
+sub merged (@entries)
+{
+	my %entry = (%{ $entries[0] }, runs => scalar @entries);
+	return { %entry, series => merged_cell(map { $_->{series} } @entries) }
+	  if $entry{target};
+
+	my @rows;
+	for my $row (keys @{ $entry{rows} })
+	{
+		for my $column (keys @{ $entry{rows}[$row] })
+		{
+			$rows[$row][$column] = merged_cell(map { $_->{rows}[$row][$column] } @entries);
+		}
+	}
+	return { %entry, rows => \@rows };
+}
+
+sub merge_runs (@entries)
+{
+	my %by_name;
+	push @{ $by_name{ name_of($_) } }, $_ for @entries;
+	return map { merged(@{ $by_name{$_} }) } uniq map { name_of($_) } @entries;
 }
 
 sub machine ()
@@ -69,7 +107,8 @@ sub target_row ($target)
 	];
 }
 
-my @entries = read_entries();
+my @entries = merge_runs(read_entries());
+my $runs    = max(1, map { $_->{runs} } @entries);
 my %series  = map { $_->{target} => $_->{series} } grep { $_->{target} } @entries;
 my @targets = map { +{ %{$_}, series => $series{ $_->{name} } } } targets();
 
@@ -78,7 +117,9 @@ push @blocks, '**A tiny run, to test the benchmark: its figures mean nothing.**'
   if $ENV{BENCH_SCALE} eq 'tiny';
 push @blocks, "**These sections failed: @ARGV.**" if @ARGV;
 push @blocks,
-  machine() . "\nEach figure is the median of its rounds, with the lowest and highest in brackets.",
+  machine() . "\nEach figure is the median of "
+  . ($runs > 1 ? "$runs whole runs" : 'its rounds')
+  . ', with the lowest and highest in brackets.',
   table([ 'measure', 'ratio', 'must reach', 'goal', 'verdict' ],
 	map { target_row($_) } @targets),
   '![Each ratio beside its must-reach and its goal](performance.svg)',
