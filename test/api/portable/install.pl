@@ -33,7 +33,7 @@ sub is_installed
 my $db = new_database('driver');
 $node->safe_psql($db, "SET ROLE owner; DO \$t\$ BEGIN EXECUTE \$f\$$script\$f\$; END \$t\$");
 is(is_installed($db), 't', 'the owner installs it without psql\'s help');
-is(sqlstate($node, $db, "SET ROLE owner; $script"), '55000', 'a second install is refused');
+is(sqlstate($node, $db, "SET ROLE owner; $script"), '00000', 'a second run does no harm');
 is(sqlstate($node, $db, q{SET ROLE stranger; SELECT idempotency.first_time('s', 'k')}),
 	'42501', 'other roles get no access');
 is( $node->safe_psql(

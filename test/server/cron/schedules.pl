@@ -2,16 +2,14 @@
 use strict;
 use warnings;
 
-use IdempotencyTest qw(source_path start_node wait_until);
-use PostgreSQL::Test::Utils qw(slurp_file);
+use DocBlocks qw(doc_block);
+use IdempotencyTest qw(start_node wait_until);
 use Test::More;
 use WorkerTest qw(add_expired count_keys create_database);
 
-my $manual = slurp_file(source_path('docs/operations.md'));
-my ($pg_cron) = $manual =~ /^```sql\ tested-by=test\/cron\S*\n(.*?)^```/msx
-  or die "the manual has no pg_cron example\n";
-my ($command) = $manual =~ /^```crontab\n(?:\*\ ){5}([^\n]*)\n```/mx
-  or die "the manual has no crontab line\n";
+my $pg_cron = doc_block('docs/operations.md', 'cron.schedule');
+my ($command) = doc_block('docs/operations.md', '* psql') =~ /\A(?:\*\ ){5}(.*)\n\z/x
+  or die "the manual's crontab is not one line for every minute\n";
 
 my $node = start_node('main', edition => 'none', preload => 0, conf => <<'CONF');
 shared_preload_libraries = 'pg_cron'

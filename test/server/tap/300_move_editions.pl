@@ -1,4 +1,4 @@
-# The scripts of docs/portable.md move records, policies and access levels
+# The scripts of docs/editions.md move records, policies and access levels
 # between the editions, within a database and between two.
 use strict;
 use warnings;
@@ -10,19 +10,20 @@ use PortableTest qw(doc_block start_both_editions);
 use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
 
-my $page = 'docs/portable.md';
 my $node = start_both_editions('move');
 my $directory = $node->basedir . '/move';
 
 mkdir $directory or die "cannot create $directory: $!\n";
 symlink source_path('sql'), "$directory/sql" or die "cannot link sql: $!\n";
-append_to_file("$directory/$_.sql", doc_block($page, "-- $_.sql")) for qw(export remove import);
+append_to_file("$directory/export.sql", doc_block('docs/editions.md', '-- export.sql'));
+append_to_file("$directory/remove.sql", doc_block('docs/editions.md', '-- remove.sql'));
+append_to_file("$directory/import.sql", doc_block('docs/editions.md', '-- import.sql'));
 
 # Starts the shell commands that follow a comment on the page.
 sub start_commands
 {
 	my ($comment, $database) = @_;
-	my ($commands) = doc_block($page, "# $comment\n") =~ /^\#\ \Q$comment\E\n([^#]+)/mx;
+	my ($commands) = doc_block('docs/editions.md', "# $comment\n") =~ /^\#\ \Q$comment\E\n([^#]+)/mx;
 
 	local @ENV{qw(PGHOST PGPORT PGDATABASE)} = ($node->host, $node->port, $database);
 	return IPC::Run::start([ 'sh', '-ec', $commands ], '&>', \my $output,

@@ -4,22 +4,11 @@ package PortableTest;
 use strict;
 use warnings;
 
+use DocBlocks qw(doc_block);
 use Exporter qw(import);
-use IdempotencyTest qw(install_edition source_path start_node);
-use PostgreSQL::Test::Utils qw(slurp_file);
+use IdempotencyTest qw(install_edition start_node);
 
 our @EXPORT_OK = qw(doc_block start_both_editions);
-
-# The one code block of a page that holds a given text.
-sub doc_block
-{
-	my ($page, $text) = @_;
-	my @blocks = grep { index($_, $text) >= 0 }
-	  slurp_file(source_path($page)) =~ /^```\w[^\n]*\n(.*?)^```$/msgx;
-
-	die "$page has no single block with: $text\n" if @blocks != 1;
-	return $blocks[0];
-}
 
 # A server with the databases "extension" and "portable".  The library is not
 # preloaded, so that the portable edition runs as on a server without it.

@@ -55,7 +55,8 @@ sub set_up_keys
 		GRANT CREATE ON DATABASE postgres TO owner; GRANT CREATE ON SCHEMA public TO owner');
 	$coordinator->safe_psql('postgres', "SET ROLE owner; SET client_min_messages = error; $_")
 	  for doc_block('docs/citus.md', 'CREATE TABLE'), slurp_file(source_path('sql/portable.sql')),
-	  map { doc_block('docs/citus.md', $_) } 'colocate_with', 'SECURITY INVOKER', 'grant_access';
+	  doc_block('docs/citus.md', 'colocate_with'), doc_block('docs/citus.md', 'SECURITY INVOKER'),
+	  doc_block('docs/citus.md', 'grant_access');
 	return;
 }
 
