@@ -17,6 +17,8 @@ BEGIN
     PERFORM pause(NEW.tag || '/commit');
     IF NEW.tag LIKE '%/refused' THEN
         RAISE check_violation;
+    ELSIF NEW.tag LIKE '%/conflict' THEN
+        RAISE serialization_failure;
     END IF;
     RETURN NULL;
 END $$;
