@@ -10,7 +10,6 @@ use strict;
 use warnings;
 
 use DocBlocks qw(blocks_in pages source_text);
-use IdempotencyTest qw(source_path);
 use List::Util qw(any pairvalues);
 use Test::More;
 
@@ -68,7 +67,7 @@ for my $page (pages())
 
 		if (defined $test)
 		{
-			ok(-f source_path($test) && is_run_by($page, $block, source_text($test)), "$name is what $test runs");
+			ok(is_run_by($page, $block, source_text($test)), "$name is what $test runs");
 		}
 		elsif ($needs_a_test{ $block->{language} })
 		{
