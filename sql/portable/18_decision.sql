@@ -11,8 +11,10 @@ CREATE OR REPLACE FUNCTION idempotency._decide(
         WHEN (old).state IS NULL OR idempotency._is_expired(old, at)
             THEN CASE WHEN call IN ('verify', 'recover') THEN 'available' ELSE 'acquired' END
         WHEN (old).erased THEN 'erased'
-        WHEN call <> 'recover' AND ((old).fingerprint IS DISTINCT FROM (request).fingerprint
-                                    OR (old).operation <> (request).operation) THEN 'mismatch'
+        -- An empty fingerprint, which only an import stores, matches every payload.
+        WHEN call <> 'recover' AND ((old).operation <> (request).operation
+                                    OR ((old).fingerprint IS DISTINCT FROM (request).fingerprint
+                                        AND (old).fingerprint IS DISTINCT FROM '')) THEN 'mismatch'
         WHEN (old).state IN ('completed', 'failed') THEN 'replay'
         WHEN (old).state = 'released' OR (old).token = (request).token
              OR ((old).takeover AND (old).lease_until <= at)
@@ -46,6 +48,9 @@ BEGIN
         new := old;
         new.attempt := old.attempt + (old.token IS DISTINCT FROM request.token)::integer;
         new.takeover := request.takeover;
+        IF call <> 'recover' THEN
+            new.fingerprint := request.fingerprint;
+        END IF;
     END IF;
 
     new.token := coalesce(request.token, gen_random_uuid());

@@ -3,7 +3,7 @@ CREATE TEMP TABLE good (argument text, value text);
 INSERT INTO good VALUES
     ('scope', $$'arguments'$$), ('key', $$'k'$$), ('fingerprint', 'NULL'), ('token', $$tok('first')$$),
     ('checkpoint', $$'1'$$), ('payload', $$'1'$$), ('within', $$'1 s'$$),
-    ('role', 'current_user::regrole'), ('level', $$'monitor'$$);
+    ('role', 'current_user::regrole'), ('level', $$'monitor'$$), ('operation', $$'pay'$$), ('ttl', $$'1 h'$$);
 
 CREATE TEMP TABLE bad (n serial, argument text, value text, exempt text DEFAULT '');
 INSERT INTO bad (argument, value)
@@ -21,6 +21,8 @@ SELECT argument, value
                ('{takeover,checkpoint,payload,role}', ARRAY['NULL'])) v (arguments, bad_values),
        unnest(arguments) argument, unnest(bad_values) value;
 INSERT INTO bad (argument, value, exempt) VALUES ('token', 'NULL', 'claim');
+UPDATE bad SET exempt = CASE argument WHEN 'operation' THEN 'recover_next' ELSE 'retain' END
+ WHERE argument IN ('operation', 'scope') AND value = 'NULL';
 
 -- The bad argument, and good values for the others that have no default.
 CREATE TEMP VIEW calls AS
