@@ -680,8 +680,10 @@ CREATE OR REPLACE FUNCTION idempotency._decide(
         WHEN (old).state IS NULL OR idempotency._is_expired(old, at)
             THEN CASE WHEN call IN ('verify', 'recover') THEN 'available' ELSE 'acquired' END
         WHEN (old).erased THEN 'erased'
-        WHEN call <> 'recover' AND ((old).fingerprint IS DISTINCT FROM (request).fingerprint
-                                    OR (old).operation <> (request).operation) THEN 'mismatch'
+        -- An empty fingerprint, which only an import stores, matches every payload.
+        WHEN call <> 'recover' AND ((old).operation <> (request).operation
+                                    OR ((old).fingerprint IS DISTINCT FROM (request).fingerprint
+                                        AND (old).fingerprint IS DISTINCT FROM '')) THEN 'mismatch'
         WHEN (old).state IN ('completed', 'failed') THEN 'replay'
         WHEN (old).state = 'released' OR (old).token = (request).token
              OR ((old).takeover AND (old).lease_until <= at)
@@ -715,6 +717,9 @@ BEGIN
         new := old;
         new.attempt := old.attempt + (old.token IS DISTINCT FROM request.token)::integer;
         new.takeover := request.takeover;
+        IF call <> 'recover' THEN
+            new.fingerprint := request.fingerprint;
+        END IF;
     END IF;
 
     new.token := coalesce(request.token, gen_random_uuid());
@@ -1458,6 +1463,78 @@ COMMENT ON FUNCTION idempotency._from_ascii IS 'internal: the reverse of _to_asc
 COMMENT ON FUNCTION idempotency._json_to_ascii IS 'internal: JSON spelled in ASCII';
 COMMENT ON FUNCTION idempotency._canonical_text IS 'internal: JSON text in canonical form';
 
+CREATE OR REPLACE FUNCTION idempotency.import_key(
+    scope text, key text, fingerprint bytea, operation text DEFAULT '',
+    any_payload boolean DEFAULT false, state text DEFAULT 'completed',
+    result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL,
+    finished_at timestamptz DEFAULT NULL, ttl interval DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+    new_token uuid := gen_random_uuid();
+    expiry timestamptz;
+    earliest_purge timestamptz;
+BEGIN
+    PERFORM idempotency._check_request(scope, key, fingerprint, operation),
+            idempotency._check_not_null('any_payload', any_payload IS NULL),
+            idempotency._check_not_null('state', state IS NULL);
+    IF any_payload AND fingerprint IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'fingerprint must be null with any_payload';
+    ELSIF state NOT IN ('completed', 'failed', 'in_doubt') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'state must be "completed", "failed" or "in_doubt"';
+    ELSIF state = 'in_doubt' AND num_nonnulls(result, status, body) > 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a key in doubt has no result, status or body';
+    ELSIF NOT isfinite(finished_at) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'finished_at must be finite';
+    ELSIF subject IS NOT NULL THEN
+        PERFORM idempotency._check_text('subject', subject);
+    END IF;
+    PERFORM idempotency._check_size('result with body', idempotency._json_size(result) + coalesce(octet_length(body), 0));
+    ttl := (idempotency._apply_policy(operation, idempotency._duration('ttl', ttl), '0')).ttl;
+    PERFORM idempotency._check_writable('import_key');
+
+    -- The old store's clock may be ahead of ours.
+    finished_at := least(finished_at, called_at);
+    expiry := finished_at + ttl;
+    earliest_purge := date_bin('1 s', expiry, timestamptz 'epoch');
+    IF state = 'in_doubt' THEN
+        state := 'processing';
+    END IF;
+    IF any_payload THEN
+        fingerprint := '';
+    END IF;
+
+    IF idempotency._expired(state, false, expiry, called_at)
+       OR EXISTS (SELECT FROM idempotency.idempotency_keys k
+                   WHERE k.scope = import_key.scope AND k.key = import_key.key
+                     AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)) THEN
+        RETURN false;
+    ELSIF NOT idempotency._announce(scope, key) THEN
+        RETURN false;
+    END IF;
+
+    -- Wait for the purge: giving up would leave the key with no record.
+    DELETE FROM idempotency.idempotency_keys k
+     WHERE k.scope = import_key.scope AND k.key = import_key.key
+       AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
+            created_at, purge_after, lease_until, expires_at, result, status, body)
+    VALUES (scope, key, operation, fingerprint, subject, state, new_token, 1, false, false,
+            finished_at, earliest_purge, finished_at, expiry, result, status, body)
+    ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        RETURN true;
+    ELSIF NOT EXISTS (SELECT FROM idempotency.idempotency_keys k
+                       WHERE k.scope = import_key.scope AND k.key = import_key.key) THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
+    RETURN false;
+END $$;
+
+COMMENT ON FUNCTION idempotency.import_key IS 'carry over a key from another store';
+
 -- Counters that survive a rollback and make no row hot need shared memory, so
 -- the views answer as those of an extension that was not preloaded.
 
@@ -1517,7 +1594,7 @@ BEGIN
      WHERE k.scope = erase.scope
        AND (erase.key IS NULL OR k.key = erase.key)
        AND (erase.subject IS NULL OR k.subject = erase.subject)
-       AND k.expires_at <= called_at AND (k.state <> 'processing' OR k.takeover);
+       AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 
     UPDATE idempotency.idempotency_keys k
        SET erased = true, fingerprint = NULL, subject = NULL,
@@ -1526,17 +1603,16 @@ BEGIN
        AND (erase.key IS NULL OR k.key = erase.key)
        AND (erase.subject IS NULL OR k.subject = erase.subject)
        AND NOT k.erased
-       AND (k.expires_at > called_at OR (k.state = 'processing' AND NOT k.takeover));
+       AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
     GET DIAGNOSTICS erased_rows = ROW_COUNT;
 
     RETURN erased_rows;
 END $$;
 
--- Here and in forget(), a plan that was cached while the table was empty must
--- still use the index.
 CREATE OR REPLACE FUNCTION idempotency.inspect(scope text, key text)
     RETURNS SETOF idempotency.key_record ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     called_at timestamptz := clock_timestamp();
 BEGIN
@@ -1546,10 +1622,10 @@ BEGIN
     SELECT k.scope, k.key, k.operation, k.state, k.in_doubt, k.erased, k.attempt, k.subject,
            k.status, k.result, k.body, k.checkpoint, k.created_at, k.lease_until,
            CASE WHEN NOT k.in_doubt THEN k.expires_at END
-      FROM (SELECT *, state = 'processing' AND NOT takeover AND lease_until <= called_at AS in_doubt
+      FROM (SELECT *, idempotency._in_doubt(state, takeover, lease_until, called_at) AS in_doubt
               FROM idempotency.idempotency_keys) k
      WHERE k.scope = inspect.scope AND k.key = inspect.key
-       AND (k.expires_at > called_at OR k.in_doubt);
+       AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 END $$;
 
 COMMENT ON FUNCTION idempotency.inspect IS 'what happened to a key, without its request';
@@ -1566,7 +1642,7 @@ DECLARE
     called_at timestamptz := clock_timestamp();
     candidates NO SCROLL CURSOR FOR
         SELECT k.scope, k.key, k.token, k.lease_until FROM idempotency.idempotency_keys k
-         WHERE k.state = 'processing' AND NOT k.takeover AND k.lease_until <= called_at
+         WHERE idempotency._in_doubt(k.state, k.takeover, k.lease_until, called_at)
            AND (recover_next.operation IS NULL OR k.operation = recover_next.operation)
          ORDER BY k.lease_until;
     seen_scope text;
@@ -1607,7 +1683,8 @@ END $$;
 COMMENT ON FUNCTION idempotency.recover_next IS 'recover() the keys that have been in doubt longest';
 
 CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS boolean
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     called_at timestamptz := clock_timestamp();
     seen_token uuid;
@@ -1622,7 +1699,7 @@ BEGIN
      WHERE k.scope = forget.scope AND k.key = forget.key;
     DELETE FROM idempotency.idempotency_keys k
      WHERE k.scope = forget.scope AND k.key = forget.key AND k.token = seen_token
-       AND (k.state <> 'processing' OR (k.takeover AND k.expires_at <= called_at))
+       AND (k.state <> 'processing' OR idempotency._expired(k.state, k.takeover, k.expires_at, called_at))
     RETURNING k.expires_at > called_at INTO was_live;
     IF FOUND THEN
         RETURN was_live;
@@ -1675,7 +1752,7 @@ BEGIN
            AND (retain.scope IS NULL OR k.scope = retain.scope)
            AND (NOT finished_only OR k.state IN ('completed', 'failed'))
            AND k.expires_at - k.lease_until < ttl
-           AND (k.expires_at > began_at OR (k.state = 'processing' AND NOT k.takeover));
+           AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, began_at);
         GET DIAGNOSTICS raised = ROW_COUNT;
         total := total + raised;
     END LOOP;

@@ -21,7 +21,7 @@ BEGIN
      WHERE k.scope = erase.scope
        AND (erase.key IS NULL OR k.key = erase.key)
        AND (erase.subject IS NULL OR k.subject = erase.subject)
-       AND k.expires_at <= called_at AND (k.state <> 'processing' OR k.takeover);
+       AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 
     UPDATE idempotency.idempotency_keys k
        SET erased = true, fingerprint = NULL, subject = NULL,
@@ -30,7 +30,7 @@ BEGIN
        AND (erase.key IS NULL OR k.key = erase.key)
        AND (erase.subject IS NULL OR k.subject = erase.subject)
        AND NOT k.erased
-       AND (k.expires_at > called_at OR (k.state = 'processing' AND NOT k.takeover));
+       AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
     GET DIAGNOSTICS erased_rows = ROW_COUNT;
 
     RETURN erased_rows;

@@ -10,7 +10,7 @@ DECLARE
     called_at timestamptz := clock_timestamp();
     candidates NO SCROLL CURSOR FOR
         SELECT k.scope, k.key, k.token, k.lease_until FROM idempotency.idempotency_keys k
-         WHERE k.state = 'processing' AND NOT k.takeover AND k.lease_until <= called_at
+         WHERE idempotency._in_doubt(k.state, k.takeover, k.lease_until, called_at)
            AND (recover_next.operation IS NULL OR k.operation = recover_next.operation)
          ORDER BY k.lease_until;
     seen_scope text;

@@ -1,5 +1,6 @@
 CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS boolean
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     called_at timestamptz := clock_timestamp();
     seen_token uuid;
@@ -14,7 +15,7 @@ BEGIN
      WHERE k.scope = forget.scope AND k.key = forget.key;
     DELETE FROM idempotency.idempotency_keys k
      WHERE k.scope = forget.scope AND k.key = forget.key AND k.token = seen_token
-       AND (k.state <> 'processing' OR (k.takeover AND k.expires_at <= called_at))
+       AND (k.state <> 'processing' OR idempotency._expired(k.state, k.takeover, k.expires_at, called_at))
     RETURNING k.expires_at > called_at INTO was_live;
     IF FOUND THEN
         RETURN was_live;

@@ -30,7 +30,7 @@ BEGIN
            AND (retain.scope IS NULL OR k.scope = retain.scope)
            AND (NOT finished_only OR k.state IN ('completed', 'failed'))
            AND k.expires_at - k.lease_until < ttl
-           AND (k.expires_at > began_at OR (k.state = 'processing' AND NOT k.takeover));
+           AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, began_at);
         GET DIAGNOSTICS raised = ROW_COUNT;
         total := total + raised;
     END LOOP;
