@@ -4,12 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "funcapi.h"
 #include "libpq/pqformat.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
-#include "utils/typcache.h"
 
 #include "answer.h"
 #include "compat.h"
@@ -73,10 +73,12 @@ put(Answer *answer, AnswerField field, Datum value)
 	answer->nulls[field] = false;
 }
 
-/* The same for a variable-length value, which may be NULL */
+/* The same for a value that may be NULL, or toasted: it outlives the row */
 static inline void
-put_pointer(Answer *answer, AnswerField field, const struct varlena *value)
+put_payload(Answer *answer, AnswerField field, struct varlena *value)
 {
+	if (value != NULL && VARATT_IS_EXTERNAL(value))
+		value = detoast_external_attr(value);
 	if (value != NULL)
 		put(answer, field, PointerGetDatum(value));
 }
@@ -92,15 +94,15 @@ describe_record(Answer *answer, Outcome outcome, const KeyRecord *record,
 	if (!record_is_in_doubt(record, now))
 		put(answer, FIELD_EXPIRES_AT, TimestampTzGetDatum(record->expires_at));
 
-	if (outcome == OUTCOME_ACQUIRED)
+	if (outcome == OUTCOME_ACQUIRED && !record_is_finished(record))
 	{
 		put(answer, FIELD_TOKEN, UUIDPGetDatum(&record->token));
-		put_pointer(answer, FIELD_CHECKPOINT, record->checkpoint);
+		put_payload(answer, FIELD_CHECKPOINT, record->checkpoint);
 	}
-	else if (outcome == OUTCOME_REPLAY)
+	else if (outcome == OUTCOME_ACQUIRED || outcome == OUTCOME_REPLAY)
 	{
-		put_pointer(answer, FIELD_RESULT, record->response.result);
-		put_pointer(answer, FIELD_BODY, record->response.body);
+		put_payload(answer, FIELD_RESULT, record->response.result);
+		put_payload(answer, FIELD_BODY, record->response.body);
 		if (!record->response.status.isnull)
 			put(answer, FIELD_STATUS, record->response.status.value);
 	}
@@ -134,12 +136,39 @@ describe(Answer *answer, const Decision *decision, TimestampTz now)
 			duration_to_interval(retry_after(decision->record, now)));
 }
 
-/* The function's result type, pinned, provided that it is as we know it */
-static TupleDesc
-result_descriptor(FunctionCallInfo fcinfo)
+/* The set that a function is to return; raises an error if there is none */
+static ReturnSetInfo *
+expected_set(FunctionCallInfo fcinfo)
 {
-	TupleDesc descriptor =
-		lookup_rowtype_tupdesc(get_func_rettype(fcinfo->flinfo->fn_oid), -1);
+	ReturnSetInfo *set = (ReturnSetInfo *) fcinfo->resultinfo;
+
+	if (set == NULL || !IsA(set, ReturnSetInfo) || set->expectedDesc == NULL ||
+		!(set->allowedModes & SFRM_Materialize))
+		refuse(ERRCODE_FEATURE_NOT_SUPPORTED,
+			   errmsg("set-valued function called in context that cannot "
+					  "accept a set"));
+	return set;
+}
+
+/* Begin a function's result as a tuplestore, with that much memory */
+ReturnSetInfo *
+answer_begin_set(FunctionCallInfo fcinfo, int kilobytes)
+{
+	ReturnSetInfo *set = expected_set(fcinfo);
+	MemoryContext caller =
+		MemoryContextSwitchTo(set->econtext->ecxt_per_query_memory);
+
+	set->returnMode = SFRM_Materialize;
+	set->setResult = tuplestore_begin_heap(
+		(set->allowedModes & SFRM_Materialize_Random) != 0, false, kilobytes);
+	MemoryContextSwitchTo(caller);
+	return set;
+}
+
+/* Insist that the result type is claim_result as we know it */
+static void
+check_result_type(TupleDesc descriptor)
+{
 	bool known = descriptor->natts == NUM_FIELDS;
 
 	for (int i = 0; known && i < NUM_FIELDS; i++)
@@ -148,28 +177,42 @@ result_descriptor(FunctionCallInfo fcinfo)
 		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			   errmsg("type \"idempotency.claim_result\" is no longer the one "
 					  "that pg_idempotency installed"));
-	return descriptor;
 }
 
-/*
- * Form the result.  It is a whole copy, toasted values included, so it
- * outlives the row.
- *
- * Functions that are declared SETOF need none of the SRF macros: to the
- * executor, a plain return is a set of one row.
- */
+/* Form the result of a function that returns SETOF claim_result */
 Datum
 answer_form(FunctionCallInfo fcinfo, const Decision *decision, TimestampTz now)
 {
-	TupleDesc descriptor = result_descriptor(fcinfo);
+	ReturnSetInfo *set = expected_set(fcinfo);
+	TupleDesc descriptor = set->expectedDesc;
 	Answer answer;
-	Datum result;
 
+	check_result_type(descriptor);
 	describe(&answer, decision, now);
-	result = HeapTupleGetDatum(
+
+	/*
+	 * In FROM, the executor would copy the row into a tuplestore of its own,
+	 * which spills to a temporary file past work_mem.
+	 */
+	if (set->allowedModes & SFRM_Materialize_Preferred)
+	{
+		answer_begin_set(fcinfo, MAX_KILOBYTES);
+		tuplestore_putvalues(set->setResult, descriptor, answer.values,
+							 answer.nulls);
+		return (Datum) 0;
+	}
+
+	/*
+	 * Elsewhere a plain return is a set of one row.  That row names its type,
+	 * which can have gone while we waited for the table.
+	 */
+	if (!SearchSysCacheExists1(TYPEOID,
+							   ObjectIdGetDatum(descriptor->tdtypeid)))
+		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
+			   errmsg("extension pg_idempotency was dropped during this call"),
+			   errhint("Send the statement again."));
+	return HeapTupleGetDatum(
 		heap_form_tuple(descriptor, answer.values, answer.nulls));
-	ReleaseTupleDesc(descriptor);
-	return result;
 }
 
 /*

@@ -6,9 +6,11 @@
 #define IDEM_ANSWER_H
 
 #include "fmgr.h"
+#include "nodes/execnodes.h"
 
 #include "machine.h"
 
+extern ReturnSetInfo *answer_begin_set(FunctionCallInfo fcinfo, int kilobytes);
 extern Datum answer_form(FunctionCallInfo fcinfo, const Decision *decision,
 						 TimestampTz now);
 extern bytea *answer_send(const Decision *decision, TimestampTz now);

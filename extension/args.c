@@ -13,97 +13,101 @@
 
 #include "args.h"
 #include "compat.h"
-#include "settings.h"
+#include "payload.h"
 
-/* An argument that must not be null */
-Datum
-arg_required(FunctionCallInfo fcinfo, int n, const char *name)
+/* A value that must not be null */
+static Datum
+checked_not_null(NullableDatum value, const char *name)
 {
-	if (PG_ARGISNULL(n))
+	if (value.isnull)
 		refuse(ERRCODE_NULL_VALUE_NOT_ALLOWED,
 			   errmsg("%s must not be null", name));
-	return PG_GETARG_DATUM(n);
-}
-
-/* The uncompressed size of a variable-length argument; zero if it is null */
-Size
-arg_size(FunctionCallInfo fcinfo, int n)
-{
-	if (PG_ARGISNULL(n))
-		return 0;
-	return toast_raw_datum_size(PG_GETARG_DATUM(n)) - VARHDRSZ;
+	return value.value;
 }
 
 /* Text of limited length that may be empty */
-text *
-arg_label(FunctionCallInfo fcinfo, int n, const char *name)
+static text *
+checked_label(NullableDatum value, const char *name)
 {
-	Datum value = arg_required(fcinfo, n, name);
-	Size size = arg_size(fcinfo, n);
+	Size size = toast_raw_datum_size(checked_not_null(value, name)) - VARHDRSZ;
 
 	if (size > MAX_NAME_BYTES)
 		refuse(ERRCODE_PROGRAM_LIMIT_EXCEEDED, errmsg("%s is too long", name),
 			   errdetail("It has %zu bytes, and the limit is %d.", size,
 						 MAX_NAME_BYTES));
-	return DatumGetTextPP(value);
+	return DatumGetTextPP(value.value);
 }
 
 /* Text of limited length that must not be empty */
 text *
-arg_name(FunctionCallInfo fcinfo, int n, const char *name)
+checked_name(NullableDatum value, const char *name)
 {
-	text *value = arg_label(fcinfo, n, name);
+	text *label = checked_label(value, name);
 
-	if (VARSIZE_ANY_EXHDR(value) == 0)
+	if (VARSIZE_ANY_EXHDR(label) == 0)
 		refuse(ERRCODE_INVALID_PARAMETER_VALUE,
 			   errmsg("%s must not be empty", name));
-	return value;
+	return label;
 }
 
 /* A SHA-256 hash, or NULL for a request that has no payload */
 bytea *
-arg_fingerprint(FunctionCallInfo fcinfo, int n)
+checked_fingerprint(NullableDatum value)
 {
-	Size size = arg_size(fcinfo, n);
+	Size size;
 
-	if (PG_ARGISNULL(n))
+	if (value.isnull)
 		return NULL;
+	size = toast_raw_datum_size(value.value) - VARHDRSZ;
 	if (size != FINGERPRINT_BYTES)
 		refuse(ERRCODE_INVALID_PARAMETER_VALUE,
 			   errmsg("fingerprint must be %d bytes long", FINGERPRINT_BYTES),
 			   errdetail("It has %zu bytes.", size),
 			   errhint("Use idempotency.fingerprint() for JSON, or sha256() "
 					   "for other payloads."));
-	return PG_GETARG_BYTEA_PP(n);
+	return DatumGetByteaPP(value.value);
 }
 
-/* A result, body or checkpoint, or NULL */
-struct varlena *
-arg_payload(FunctionCallInfo fcinfo, int n)
+/* An argument that must not be null */
+Datum
+arg_required(FunctionCallInfo fcinfo, int n, const char *name)
 {
-	return PG_ARGISNULL(n) ? NULL : PG_GETARG_VARLENA_PP(n);
+	return checked_not_null(fcinfo->args[n], name);
 }
 
-/* Enforce idempotency.max_result_size */
-void
-check_payload_size(Size size, const char *name)
+/* An argument such as an operation */
+text *
+arg_label(FunctionCallInfo fcinfo, int n, const char *name)
 {
-	if (size > (Size) idem_max_result_size)
-		refuse(ERRCODE_PROGRAM_LIMIT_EXCEEDED, errmsg("%s is too large", name),
-			   errdetail("It has %zu bytes, and the limit is %d.", size,
-						 idem_max_result_size),
-			   errhint("Store less, or raise idempotency.max_result_size."));
+	return checked_label(fcinfo->args[n], name);
+}
+
+/* An argument such as a scope or a key */
+text *
+arg_name(FunctionCallInfo fcinfo, int n, const char *name)
+{
+	return checked_name(fcinfo->args[n], name);
+}
+
+/* The scope, key, fingerprint and operation that many calls begin with */
+Request
+arg_request(FunctionCallInfo fcinfo)
+{
+	Request request = {0};
+
+	request.scope = arg_name(fcinfo, 0, "scope");
+	request.key = arg_name(fcinfo, 1, "key");
+	request.fingerprint = checked_fingerprint(fcinfo->args[2]);
+	request.operation = arg_label(fcinfo, 3, "operation");
+	return request;
 }
 
 /* A result, a status and a body, in that order from argument n on */
 Response
 arg_response(FunctionCallInfo fcinfo, int n)
 {
-	check_payload_size(arg_size(fcinfo, n) + arg_size(fcinfo, n + 2),
-					   "result with body");
-	return (Response){.result = arg_payload(fcinfo, n),
-					  .status = fcinfo->args[n + 1],
-					  .body = arg_payload(fcinfo, n + 2)};
+	return payload_response(fcinfo->args[n], fcinfo->args[n + 1],
+							fcinfo->args[n + 2]);
 }
 
 /* Writes that bypass the executor would otherwise commit; a standby's too */

@@ -1,16 +1,13 @@
 /*
  * claim.c
- *	  The calls that ask for a key: claim, first_time, recover and verify.
+ *	  Asking for a key: claim, recover and verify, and claim_key() for others.
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "portability/instr_time.h"
-#include "storage/latch.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
 #include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "answer.h"
 #include "args.h"
@@ -24,25 +21,11 @@
 
 PG_FUNCTION_INFO_V1(idempotency_claim);
 PG_FUNCTION_INFO_V1(idempotency_claim_with_defaults);
-PG_FUNCTION_INFO_V1(idempotency_first_time);
 PG_FUNCTION_INFO_V1(idempotency_recover);
 PG_FUNCTION_INFO_V1(idempotency_verify);
 
 /* While waiting, the pause between looks doubles from 1 ms up to this */
 #define MAX_POLL_MS 50
-
-/* Read the four arguments that claim, first_time and verify begin with */
-static Request
-read_request(FunctionCallInfo fcinfo)
-{
-	Request request = {0};
-
-	request.scope = arg_name(fcinfo, 0, "scope");
-	request.key = arg_name(fcinfo, 1, "key");
-	request.fingerprint = arg_fingerprint(fcinfo, 2);
-	request.operation = arg_label(fcinfo, 3, "operation");
-	return request;
-}
 
 /* Make the record that a decision to acquire calls for */
 static void
@@ -92,7 +75,8 @@ acquire(Claim *claim)
 	if (decision->acquisition != ACQUIRE_NEW)
 		return store_replace(&claim->store, &claim->written);
 
-	store_insert(&claim->store, &claim->written);
+	if (claim->kind != CLAIM_FOR_WORK)
+		store_insert(&claim->store, &claim->written);
 	return WRITE_DONE;
 }
 
@@ -161,23 +145,6 @@ log_conflict(const Request *request)
 		errhidestmt(true), errhidecontext(true));
 }
 
-/*
- * Sleep for up to that many milliseconds, out of what is left of the wait.
- * Whoever queues for the table behind us would hold up the very owner that we
- * are waiting for, so we let go of it meanwhile.
- */
-static void
-pause_claim(Claim *claim, long pause)
-{
-	store_withdraw(&claim->store);
-	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
-					 Min(pause, (claim->wait + 999) / 1000),
-					 PG_WAIT_EXTENSION);
-	ResetLatch(MyLatch);
-	CHECK_FOR_INTERRUPTS();
-	store_open(&claim->store, RowExclusiveLock);
-}
-
 /* Whether the key is in other hands, and there is time to wait for it */
 static bool
 should_wait(const Claim *claim)
@@ -204,7 +171,7 @@ wait_for_key(Claim *claim)
 	{
 		instr_time elapsed;
 
-		pause_claim(claim, pause);
+		store_sleep(&claim->store, Min(pause, (claim->wait + 999) / 1000));
 		try_claim(claim);
 
 		INSTR_TIME_SET_CURRENT(elapsed);
@@ -260,7 +227,7 @@ idempotency_claim(PG_FUNCTION_ARGS)
 	Request *request = &claim.request;
 
 	claim.kind = CLAIM_ORDINARY;
-	*request = read_request(fcinfo);
+	*request = arg_request(fcinfo);
 	request->ttl = arg_duration(fcinfo, 4, "ttl");
 	request->lease = arg_duration(fcinfo, 5, "lease");
 	claim.wait = arg_wait(fcinfo, 6);
@@ -281,7 +248,7 @@ idempotency_claim_with_defaults(PG_FUNCTION_ARGS)
 	bytea *answer;
 
 	claim.kind = CLAIM_ORDINARY;
-	claim.request = read_request(fcinfo);
+	claim.request = arg_request(fcinfo);
 	claim.wait = 0;
 	require_writable("claim");
 	refuse_recheck(fcinfo, "claim");
@@ -309,52 +276,11 @@ idempotency_recover(PG_FUNCTION_ARGS)
 	return answer_claim(fcinfo, &claim);
 }
 
-/* Raise the error for a key that first_time() can neither take nor skip */
-static void
-refuse_unhandled(Outcome outcome)
-{
-	if (outcome == OUTCOME_MISMATCH)
-		refuse(ERRCODE_KEY_MISMATCH,
-			   errmsg("key was used for another request"),
-			   errdetail("Its fingerprint or operation differs."));
-
-	refuse(ERRCODE_KEY_UNFINISHED, errmsg("key is not finished"),
-		   outcome == OUTCOME_IN_PROGRESS ? errdetail("It is in progress.")
-		   : outcome == OUTCOME_IN_DOUBT
-			   ? errdetail("It is in doubt.")
-			   : errdetail("It was erased before it finished."),
-		   errhint("Do not acknowledge the message."));
-}
-
-/* first_time(scope, key, fingerprint, operation, ttl, wait) */
-Datum
-idempotency_first_time(PG_FUNCTION_ARGS)
-{
-	Claim claim;
-	const Decision *decision = &claim.decision;
-
-	claim.kind = CLAIM_AND_COMPLETE;
-	claim.request = read_request(fcinfo);
-	claim.request.ttl = arg_duration(fcinfo, 4, "ttl");
-	claim.wait = arg_wait(fcinfo, 5);
-	require_writable("first_time");
-	refuse_recheck(fcinfo, "first_time");
-
-	store_open(&claim.store, RowExclusiveLock);
-	claim_key(&claim);
-	if (decision->outcome == OUTCOME_MISMATCH || decision->record == NULL ||
-		!record_is_finished(decision->record))
-		refuse_unhandled(decision->outcome);
-	store_close(&claim.store);
-
-	PG_RETURN_BOOL(decision->outcome == OUTCOME_ACQUIRED);
-}
-
 /* verify(scope, key, fingerprint, operation) */
 Datum
 idempotency_verify(PG_FUNCTION_ARGS)
 {
-	Request request = read_request(fcinfo);
+	Request request = arg_request(fcinfo);
 	KeyStore store;
 	Sighting seen;
 	TimestampTz now;

@@ -11,7 +11,8 @@ typedef enum ClaimKind
 {
 	CLAIM_ORDINARY,
 	CLAIM_AND_COMPLETE, /* in one write, with no response */
-	CLAIM_IN_DOUBT		/* needs only the request's scope, key and lease */
+	CLAIM_FOR_WORK, /* leaves a new key reserved, for the caller to insert */
+	CLAIM_IN_DOUBT	/* needs only the request's scope, key and lease */
 } ClaimKind;
 
 /* One request for a key.  The caller sets the first three fields. */

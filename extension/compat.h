@@ -7,8 +7,10 @@
 
 #include "access/genam.h"
 #include "access/heapam.h"
+#include "catalog/pg_proc.h"
 #include "datatype/timestamp.h"
 #include "executor/executor.h"
+#include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/relcache.h"
 
@@ -73,14 +75,17 @@ compat_heap_update(Relation table, ItemPointer tid, HeapTuple tuple,
 #endif
 }
 
-/* Make one table the executor's whole range table */
+/* Make one table the executor's whole range table, with its SET columns */
 static inline void
-compat_init_range_table(EState *estate, RangeTblEntry *entry)
+compat_init_range_table(EState *estate, RangeTblEntry *entry,
+						Bitmapset *updated)
 {
 #if PG_VERSION_NUM >= 160000
 	List *permissions = NIL;
 
-	addRTEPermissionInfo(&permissions, entry);
+	addRTEPermissionInfo(&permissions, entry)->updatedCols = updated;
+#else
+	entry->updatedCols = updated;
 #endif
 #if PG_VERSION_NUM >= 180000
 	ExecInitRangeTable(estate, list_make1(entry), permissions,
@@ -89,6 +94,18 @@ compat_init_range_table(EState *estate, RangeTblEntry *entry)
 	ExecInitRangeTable(estate, list_make1(entry), permissions);
 #else
 	ExecInitRangeTable(estate, list_make1(entry));
+#endif
+}
+
+/* Whether a role has the right to execute a function */
+static inline bool
+compat_may_execute(Oid function, Oid role)
+{
+#if PG_VERSION_NUM >= 160000
+	return object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE) ==
+		   ACLCHECK_OK;
+#else
+	return pg_proc_aclcheck(function, role, ACL_EXECUTE) == ACLCHECK_OK;
 #endif
 }
 

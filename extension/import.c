@@ -39,7 +39,7 @@ enum
 static bytea *
 read_fingerprint(FunctionCallInfo fcinfo)
 {
-	bytea *fingerprint = arg_fingerprint(fcinfo, ARG_FINGERPRINT);
+	bytea *fingerprint = checked_fingerprint(fcinfo->args[ARG_FINGERPRINT]);
 
 	if (!DatumGetBool(arg_required(fcinfo, ARG_ANY_PAYLOAD, "any_payload")))
 		return fingerprint;

@@ -14,6 +14,7 @@
 
 #include "args.h"
 #include "compat.h"
+#include "payload.h"
 #include "policy.h"
 #include "sqlstates.h"
 #include "stats.h"
@@ -171,6 +172,7 @@ finish(FunctionCallInfo fcinfo, KeyState state, const char *function)
 	Change change = read_change(fcinfo, state);
 
 	change.response = arg_response(fcinfo, 3);
+	refuse_recheck(fcinfo, function);
 	run_change(&change, function);
 }
 
@@ -196,6 +198,7 @@ idempotency_release(PG_FUNCTION_ARGS)
 {
 	Change change = read_change(fcinfo, STATE_RELEASED);
 
+	refuse_recheck(fcinfo, "release");
 	run_change(&change, "release");
 	PG_RETURN_VOID();
 }
@@ -206,9 +209,8 @@ idempotency_checkpoint(PG_FUNCTION_ARGS)
 {
 	Change change = read_change(fcinfo, STATE_PROCESSING);
 
-	arg_required(fcinfo, 3, "checkpoint");
-	check_payload_size(arg_size(fcinfo, 3), "checkpoint");
-	change.checkpoint = arg_payload(fcinfo, 3);
+	change.checkpoint =
+		payload_checkpoint(arg_required(fcinfo, 3, "checkpoint"));
 	run_change(&change, "checkpoint");
 	PG_RETURN_VOID();
 }

@@ -13,6 +13,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
@@ -30,6 +32,12 @@ purge_batch(KeyStore *store, PurgeCursor *cursor, int max_rows)
 	MemoryContext per_row = AllocSetContextCreate(
 		CurrentMemoryContext, "idempotency purge", ALLOCSET_DEFAULT_SIZES);
 	int64 deleted = 0;
+
+	/* The worker acts for the table's owner, and may leave nothing deferred.
+	 */
+	if (InSecurityRestrictedOperation())
+		AfterTriggerSetState(&(ConstraintsSetStmt){
+			.type = T_ConstraintsSetStmt, .deferred = false});
 
 	store_begin_walk(store, cursor, now);
 	while (deleted < max_rows && store_walk(store))

@@ -1,81 +1,55 @@
 /*
  * store.c
- *	  Finding a key's record without waiting for anyone.
- *
- * We scan the primary key with a dirty snapshot.  That shows the latest
- * committed version at every isolation level, shows other transactions'
- * uncommitted claims, and takes no predicate locks, which would make unrelated
- * keys fail each other under SERIALIZABLE.
- *
- * What we find stays readable, toasted values included, for as long as the
- * caller's statement has a snapshot: whoever deletes it commits after that
- * snapshot was taken.
+ *	  Opening and closing the table.
  */
 #include "postgres.h"
 
-#include "access/relscan.h"
 #include "access/table.h"
 #include "access/xact.h"
-#include "common/hashfn.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
-#include "storage/procarray.h"
-#include "utils/fmgroids.h"
-#include "utils/snapmgr.h"
+#include "storage/latch.h"
+#include "utils/wait_event.h"
 
 #include "compat.h"
 #include "refuse.h"
-#include "store.h"
+#include "store_internal.h"
 
-/* The fourth field of our lock tags; pg_advisory_lock() uses only 1 and 2 */
-#define KEY_LOCK_CLASS 0x4944
-
-/* What one pass over a key's index entries has met */
-typedef struct Pass
+/* Lock and open the table and its primary key; false if there is none */
+static bool
+attach(KeyStore *store)
 {
-	bool settled;				 /* the slot holds a row nobody is changing */
-	ItemPointerData committed;	 /* a version that the writer is replacing */
-	bool uncommitted;			 /* a version that the writer has made */
-	pg_uuid_t uncommitted_token; /* the token of the latest such version */
-	bool new_entries;			 /* dead entries that no earlier pass met */
-} Pass;
+	MemoryContext caller;
 
-/*
- * Where we last inserted a row.  An owner usually finishes in the transaction
- * that claimed, and can then skip the index.  This is only ever a short cut.
- */
-static struct
-{
-	uint64 generation; /* of the table's shape */
-	TransactionId xid;
-	ItemPointerData tid;
-} last_insert;
-
-/* Open the table, and keep it locked until the transaction ends */
-bool
-store_open_if_installed(KeyStore *store, LOCKMODE mode)
-{
-	store->table = shape_open_keys(mode, &store->shape);
+	store->table = shape_open_keys(store->mode, &store->shape);
 	if (store->table == NULL)
 		return false;
-
-	/* The calling statement's own writes must count as earlier ones. */
-	if (mode != AccessShareLock)
-		CommandCounterIncrement();
-
-	store->primary_key = index_open(store->shape.primary_key, mode);
-	store->slot = table_slot_create(store->table, NULL);
-	store->mode = mode;
+	store->primary_key = index_open(store->shape.primary_key, store->mode);
 	store->written = false;
-	store->key_locked = false;
+
+	caller = MemoryContextSwitchTo(store->memory);
+	store->slot = table_slot_create(store->table, NULL);
+	MemoryContextSwitchTo(caller);
+
+	/* What the calling statement has written must count as earlier. */
+	if (store->mode != AccessShareLock)
+		CommandCounterIncrement();
 	return true;
 }
 
-/* The same, for callers that need the table to be there */
-void
-store_open(KeyStore *store, LOCKMODE mode)
+/* Undo attach(), releasing that lock on the table and its primary key */
+static void
+detach(KeyStore *store, LOCKMODE mode)
 {
-	if (!store_open_if_installed(store, mode))
+	ExecDropSingleTupleTableSlot(store->slot);
+	index_close(store->primary_key, mode);
+	table_close(store->table, mode);
+}
+
+/* Raise an error unless the table was there */
+static void
+require_table(bool found)
+{
+	if (!found)
 		refuse(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE,
 			   errmsg("table \"%s.idempotency_keys\" of extension "
 					  "pg_idempotency does not exist",
@@ -84,28 +58,65 @@ store_open(KeyStore *store, LOCKMODE mode)
 					   "that."));
 }
 
-/* Close the table and its index, releasing that lock on them */
-static void
-close_relations(KeyStore *store, LOCKMODE mode)
+/* Open the table, and keep it locked until the transaction ends */
+bool
+store_open_if_installed(KeyStore *store, LOCKMODE mode)
 {
-	store_unlock_key(store);
-	ExecDropSingleTupleTableSlot(store->slot);
-	index_close(store->primary_key, mode);
-	table_close(store->table, mode);
+	store->memory = CurrentMemoryContext;
+	store->mode = mode;
+	store->key_locked = false;
+	return attach(store);
+}
+
+/* The same, for callers that need the table to be there */
+void
+store_open(KeyStore *store, LOCKMODE mode)
+{
+	require_table(store_open_if_installed(store, mode));
 }
 
 /* Close the table; any record found in it can no longer be used */
 void
 store_close(KeyStore *store)
 {
-	close_relations(store, NoLock);
+	unlock_key(store);
+	detach(store, NoLock);
 }
 
-/* The same, and give the table's lock back unless we have written under it */
+/*
+ * Sleep, and lose the record last found.
+ *
+ * Whoever queued for the table behind us would hold up the very owner that we
+ * are waiting for, so we give our lock back unless we have written under it.
+ */
 void
-store_withdraw(KeyStore *store)
+store_sleep(KeyStore *store, long milliseconds)
 {
-	close_relations(store, store->written ? NoLock : store->mode);
+	unlock_key(store);
+	detach(store, store->written ? NoLock : store->mode);
+
+	(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH,
+					 milliseconds, PG_WAIT_EXTENSION);
+	ResetLatch(MyLatch);
+	CHECK_FOR_INTERRUPTS();
+
+	require_table(attach(store));
+}
+
+/*
+ * Call a function while the key, which we have reserved or written, counts as
+ * being acquired to everyone, that function included.
+ *
+ * It may do anything to the table, so we close that meanwhile and examine it
+ * afresh.  The record last found is lost.
+ */
+void
+store_hold_key(KeyStore *store, text *scope, text *key, void (*work)(void *),
+			   void *argument)
+{
+	detach(store, NoLock);
+	work_on_key(scope, key, work, argument);
+	require_table(attach(store));
 }
 
 /* The role that owns the table */
@@ -121,280 +132,4 @@ store_record(KeyStore *store)
 {
 	record_from_slot(&store->record, store->slot);
 	return &store->record;
-}
-
-/* Add a TID to a list of them, and tell whether it was new */
-static bool
-remember_entry(List **entries, ItemPointer tid)
-{
-	ListCell *cell;
-	ItemPointer copy;
-
-	foreach(cell, *entries)
-		if (ItemPointerEquals(lfirst(cell), tid))
-			return false;
-
-	copy = palloc(sizeof(ItemPointerData));
-	*copy = *tid;
-	*entries = lappend(*entries, copy);
-	return true;
-}
-
-/* Take note of the version that the dirty snapshot has just let through */
-static void
-note_version(KeyStore *store, const SnapshotData *dirty, Pass *pass)
-{
-	if (TransactionIdIsValid(dirty->xmin))
-	{
-		bool isnull;
-		Datum token = slot_getattr(store->slot, COL_TOKEN + 1, &isnull);
-
-		store->writer = dirty->xmin;
-		pass->uncommitted = true;
-		pass->uncommitted_token = *DatumGetUUIDP(token);
-	}
-	else if (TransactionIdIsValid(dirty->xmax))
-	{
-		store->writer = dirty->xmax;
-		pass->committed = store->slot->tts_tid;
-	}
-	else
-	{
-		store->writer = InvalidTransactionId;
-		pass->settled = true;
-	}
-}
-
-/* Visit the key's versions, until one turns up that nobody is changing */
-static Pass
-scan_once(KeyStore *store, IndexScanDesc scan, List **entries)
-{
-	Pass pass = {0};
-	ItemPointer tid;
-
-	store->writer = InvalidTransactionId;
-	while ((tid = index_getnext_tid(scan, ForwardScanDirection)) != NULL)
-	{
-		ItemPointerData entry = *tid;
-		bool dead = true;
-
-		while (index_fetch_heap(scan, store->slot))
-		{
-			dead = false;
-			note_version(store, scan->xs_snapshot, &pass);
-			if (pass.settled)
-				return pass;
-			if (!scan->xs_heap_continue)
-				break;
-		}
-		if (dead && remember_entry(entries, &entry))
-			pass.new_entries = true;
-	}
-	return pass;
-}
-
-/*
- * Whether a pass may have missed the committed version.
- *
- * The scan reads index entries first and their rows afterwards.  An update
- * that commits in between kills the version we were about to read, and its
- * successor's entry is not among those we have.  Entries that were already
- * dead in an earlier pass cannot have hidden anything from this one.
- */
-static bool
-may_have_missed(const KeyStore *store, const Pass *pass)
-{
-	if (pass->settled || ItemPointerIsValid(&pass->committed))
-		return false;
-	if (pass->uncommitted)
-		return !TransactionIdIsInProgress(store->writer);
-	return pass->new_entries;
-}
-
-/* Scan for a key until the result can be trusted */
-static Pass
-scan_key(KeyStore *store, text *scope, text *key)
-{
-	SnapshotData dirty;
-	ScanKeyData keys[2];
-	IndexScanDesc scan;
-	List *entries = NIL;
-	Pass pass;
-
-	InitDirtySnapshot(dirty);
-	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_TEXTEQ,
-				PointerGetDatum(scope));
-	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_TEXTEQ,
-				PointerGetDatum(key));
-	scan = compat_index_beginscan(store->table, store->primary_key, &dirty, 2);
-
-	do
-	{
-		CHECK_FOR_INTERRUPTS();
-		index_rescan(scan, keys, 2, NULL, 0);
-		pass = scan_once(store, scan, &entries);
-	} while (may_have_missed(store, &pass));
-
-	index_endscan(scan);
-	list_free_deep(entries);
-	return pass;
-}
-
-/* Whether this transaction wrote the row in the slot */
-static bool
-row_is_ours(TupleTableSlot *slot)
-{
-	HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
-
-	return TransactionIdIsCurrentTransactionId(
-		HeapTupleHeaderGetXmin(tuple->t_data));
-}
-
-/* Look a key up */
-Sighting
-store_find(KeyStore *store, text *scope, text *key)
-{
-	Pass pass = scan_key(store, scope, key);
-	Sighting seen = {0};
-
-	if (!pass.settled)
-	{
-		if (!ItemPointerIsValid(&pass.committed))
-		{
-			seen.being_acquired = pass.uncommitted;
-			return seen;
-		}
-		if (!table_tuple_fetch_row_version(store->table, &pass.committed,
-										   SnapshotAny, store->slot))
-			elog(ERROR, "could not fetch idempotency record again");
-		seen.being_changed = true;
-	}
-
-	seen.record = store_record(store);
-	seen.ours = row_is_ours(store->slot);
-	seen.being_acquired =
-		seen.being_changed && pass.uncommitted &&
-		!record_has_token(seen.record, &pass.uncommitted_token);
-	return seen;
-}
-
-/* Try to take the lock that lets us insert a key */
-static void
-try_lock_key(KeyStore *store, text *scope, text *key)
-{
-	uint64 hash = 0;
-
-	hash = hash_bytes_extended((unsigned char *) VARDATA_ANY(scope),
-							   VARSIZE_ANY_EXHDR(scope), hash);
-	hash = hash_bytes_extended((unsigned char *) VARDATA_ANY(key),
-							   VARSIZE_ANY_EXHDR(key), hash);
-	SET_LOCKTAG_ADVISORY(store->key_lock, MyDatabaseId, (uint32) (hash >> 32),
-						 (uint32) hash, KEY_LOCK_CLASS);
-	store->key_locked = LockAcquire(&store->key_lock, ExclusiveLock, false,
-									true) != LOCKACQUIRE_NOT_AVAIL;
-}
-
-/* Release the key's lock, if we hold it */
-void
-store_unlock_key(KeyStore *store)
-{
-	if (store->key_locked)
-		LockRelease(&store->key_lock, ExclusiveLock, false);
-	store->key_locked = false;
-}
-
-/*
- * Look a key up and, if it is absent, keep others from inserting it.
- *
- * Two backends that both found nothing would meet in the unique index, where
- * the second would wait for the first's whole transaction.  The lock covers
- * just the gap from the lookup to the insertion: after that, the uncommitted
- * row speaks for itself, so a transaction can claim any number of keys.
- */
-Sighting
-store_find_or_reserve(KeyStore *store, text *scope, text *key)
-{
-	Sighting seen;
-
-	try_lock_key(store, scope, key);
-	seen = store_find(store, scope, key);
-
-	if (seen.record != NULL || seen.being_acquired)
-		store_unlock_key(store);
-	else if (!store->key_locked)
-		seen.being_acquired = true;
-	return seen;
-}
-
-/* Note where this transaction has just inserted a row */
-void
-store_remember_insert(const KeyStore *store, ItemPointer tid)
-{
-	last_insert.generation = store->shape.generation;
-	last_insert.xid = GetCurrentTransactionId();
-	last_insert.tid = *tid;
-}
-
-/*
- * Find the key if it is the last that this transaction inserted.  No other
- * can have changed that row, and its TID holds unless the table was rewritten.
- */
-static bool
-find_last_insert(KeyStore *store, text *scope, text *key)
-{
-	ItemPointerData tid = last_insert.tid;
-	IndexFetchTableData *fetch;
-	bool call_again = false;
-	bool found;
-
-	if (last_insert.generation != store->shape.generation ||
-		!TransactionIdIsCurrentTransactionId(last_insert.xid))
-		return false;
-
-	/* As from an index: follow HOT updates, and prune to make room for one. */
-	fetch = table_index_fetch_begin(store->table);
-	found = table_index_fetch_tuple(fetch, &tid, SnapshotSelf, store->slot,
-									&call_again, NULL);
-	table_index_fetch_end(fetch);
-	if (!found)
-		return false;
-
-	record_from_slot(&store->record, store->slot);
-	return same_bytes(store->record.key, key) &&
-		   same_bytes(store->record.scope, scope);
-}
-
-/* Look a key up, once no other transaction is changing it */
-Sighting
-store_find_settled(KeyStore *store, text *scope, text *key)
-{
-	if (find_last_insert(store, scope, key))
-		return (Sighting){.record = &store->record, .ours = true};
-
-	for (;;)
-	{
-		Sighting seen = store_find(store, scope, key);
-
-		if (!TransactionIdIsValid(store->writer))
-			return seen;
-
-		ExecClearTuple(store->slot);
-		XactLockTableWait(store->writer, NULL, NULL, XLTW_None);
-	}
-}
-
-/*
- * Refuse to build on a row that the transaction's snapshot cannot see: it
- * would not see the work of the attempt that wrote the row, either.
- */
-void
-store_require_visible(KeyStore *store, const Sighting *seen)
-{
-	if (IsolationUsesXactSnapshot() && !seen->ours &&
-		!table_tuple_satisfies_snapshot(store->table, store->slot,
-										GetTransactionSnapshot()))
-		refuse(ERRCODE_T_R_SERIALIZATION_FAILURE,
-			   errmsg("could not serialize access due to concurrent update"),
-			   errdetail("The idempotency record changed after this "
-						 "transaction's snapshot was taken."));
 }

@@ -6,7 +6,6 @@
 #define IDEM_STORE_H
 
 #include "access/genam.h"
-#include "nodes/lockoptions.h"
 #include "storage/lock.h"
 #include "utils/rel.h"
 
@@ -26,17 +25,20 @@ typedef struct PurgeCursor
  */
 typedef struct KeyStore
 {
+	MemoryContext memory; /* lasts for as long as the store is open */
+	LOCKMODE mode;
+	bool written; /* whether we have changed a row under that lock */
 	Relation table;
 	Relation primary_key;
-	LOCKMODE mode;
-	bool written; /* whether we have changed a row since opening */
 	TableShape shape;
+
 	TupleTableSlot *slot; /* pins the row */
 	KeyRecord record;	  /* points into the row */
 	TransactionId writer; /* another transaction that is changing the key */
-	LockTupleMode wanted_lock; /* what the last write needed of the row */
+
 	bool key_locked;
 	LOCKTAG key_lock;
+
 	IndexScanDesc walk;
 	PurgeCursor *cursor; /* follows the walk */
 } KeyStore;
@@ -52,20 +54,21 @@ typedef enum WriteResult
 extern bool store_open_if_installed(KeyStore *store, LOCKMODE mode);
 extern void store_open(KeyStore *store, LOCKMODE mode);
 extern void store_close(KeyStore *store);
-extern void store_withdraw(KeyStore *store);
+extern void store_sleep(KeyStore *store, long milliseconds);
+extern void store_hold_key(KeyStore *store, text *scope, text *key,
+						   void (*work)(void *), void *argument);
 extern Oid store_owner(const KeyStore *store);
 extern const KeyRecord *store_record(KeyStore *store);
+
+/* store_find.c */
 extern Sighting store_find(KeyStore *store, text *scope, text *key);
 extern Sighting store_find_or_reserve(KeyStore *store, text *scope, text *key);
 extern Sighting store_find_settled(KeyStore *store, text *scope, text *key);
-extern void store_unlock_key(KeyStore *store);
-extern void store_remember_insert(const KeyStore *store, ItemPointer tid);
 extern void store_require_visible(KeyStore *store, const Sighting *seen);
 
 /* store_write.c */
 extern void store_insert(KeyStore *store, const KeyRecord *record);
 extern WriteResult store_replace(KeyStore *store, const KeyRecord *record);
-extern WriteResult store_delete(KeyStore *store);
 extern void store_wait_for_row(KeyStore *store);
 extern bool store_try_delete(KeyStore *store);
 

@@ -3,69 +3,16 @@
  *	  Inserting, replacing and deleting records.
  *
  * While the table is as installed, we write to the heap and its two indexes
- * directly.  Once someone has added an index, a trigger or a constraint, we go
- * through the executor's routines for logical replication, which honour them
- * at the price of an executor state for each write.
+ * directly.  Once someone has added an index, a trigger or a constraint, the
+ * write goes to store_executor.c.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "commands/trigger.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
-#include "store.h"
-
-/* Write one row through the executor; an existing one must be locked */
-static void
-write_with_executor(KeyStore *store, CmdType command, const KeyRecord *record)
-{
-	EState *estate = CreateExecutorState();
-	MemoryContext caller = MemoryContextSwitchTo(estate->es_query_cxt);
-	RangeTblEntry *entry = makeNode(RangeTblEntry);
-	ResultRelInfo *target = makeNode(ResultRelInfo);
-	TupleTableSlot *slot;
-	EPQState epq;
-
-	entry->rtekind = RTE_RELATION;
-	entry->relid = RelationGetRelid(store->table);
-	entry->relkind = RELKIND_RELATION;
-	entry->rellockmode = RowExclusiveLock;
-	compat_init_range_table(estate, entry);
-	ExecInitResultRelation(estate, target, 1);
-	estate->es_output_cid = GetCurrentCommandId(true);
-	estate->es_snapshot = GetActiveSnapshot();
-	ExecOpenIndices(target, false);
-	compat_init_epq(&epq, estate);
-
-	slot = ExecInitExtraTupleSlot(estate, RelationGetDescr(store->table),
-								  &TTSOpsVirtual);
-	ExecStoreAllNullTuple(slot);
-	if (record != NULL)
-		record_to_values(record, slot->tts_values, slot->tts_isnull);
-
-	AfterTriggerBeginQuery();
-	if (command == CMD_INSERT)
-		ExecSimpleRelationInsert(target, estate, slot);
-	else if (command == CMD_UPDATE)
-		ExecSimpleRelationUpdate(target, estate, &epq, store->slot, slot);
-	else
-		ExecSimpleRelationDelete(target, estate, &epq, store->slot);
-
-	/* Answering as if the row were written would break every promise. */
-	if (record != NULL && !ItemPointerIsValid(&slot->tts_tid))
-		refuse_table(store->table, "A trigger has cancelled a write to it.");
-
-	store_unlock_key(store);
-	AfterTriggerEndQuery(estate);
-
-	EvalPlanQualEnd(&epq);
-	ExecResetTupleTable(estate->es_tupleTable, false);
-	ExecCloseResultRelations(estate);
-	ExecCloseRangeTableRelations(estate);
-	MemoryContextSwitchTo(caller);
-	FreeExecutorState(estate);
-}
+#include "store_internal.h"
 
 /* Give a new row version its entries in the two indexes of a plain table */
 static void
@@ -101,7 +48,7 @@ write_directly(KeyStore *store, CmdType command, const KeyRecord *record,
 	if (command == CMD_INSERT)
 	{
 		simple_heap_insert(store->table, tuple);
-		store_remember_insert(store, &tuple->t_self);
+		remember_insert(store, &tuple->t_self);
 	}
 	else
 	{
@@ -126,7 +73,6 @@ lock_row(KeyStore *store, LockTupleMode mode, LockWaitPolicy wait)
 	TM_FailureData failure;
 	TM_Result result;
 
-	store->wanted_lock = mode;
 	result = table_tuple_lock(store->table, &store->slot->tts_tid, SnapshotAny,
 							  slot, GetCurrentCommandId(true), mode, wait, 0,
 							  &failure);
@@ -169,7 +115,7 @@ store_insert(KeyStore *store, const KeyRecord *record)
 	else
 		write_with_executor(store, CMD_INSERT, record);
 
-	store_unlock_key(store);
+	unlock_key(store);
 	end_write(store, TM_Ok);
 }
 
@@ -204,42 +150,6 @@ store_replace(KeyStore *store, const KeyRecord *record)
 	return end_write(store, result);
 }
 
-/* Delete the row last found, in a plain table */
-static TM_Result
-delete_directly(KeyStore *store, bool wait)
-{
-	TM_FailureData failure;
-
-	CheckCmdReplicaIdentity(store->table, CMD_DELETE);
-	return table_tuple_delete(store->table, &store->slot->tts_tid,
-							  GetCurrentCommandId(true), SnapshotAny,
-							  InvalidSnapshot, wait, &failure, false);
-}
-
-/* Delete the row last found, which is locked; false if a trigger kept it */
-static bool
-delete_locked(KeyStore *store)
-{
-	if (store->shape.plain)
-		return delete_directly(store, true) == TM_Ok;
-
-	write_with_executor(store, CMD_DELETE, NULL);
-	return !table_tuple_satisfies_snapshot(store->table, store->slot,
-										   SnapshotSelf);
-}
-
-/* Delete the row last found, on the same terms as store_replace() */
-WriteResult
-store_delete(KeyStore *store)
-{
-	TM_Result result = lock_row(store, LockTupleExclusive, LockWaitSkip);
-
-	if (result == TM_Ok && !delete_locked(store))
-		refuse_table(store->table, "A trigger has cancelled a write to it.");
-
-	return end_write(store, result);
-}
-
 /*
  * After WRITE_BUSY, wait for whoever holds the row.  The caller must then
  * look the key up again, and read the clock again.
@@ -247,16 +157,35 @@ store_delete(KeyStore *store)
 void
 store_wait_for_row(KeyStore *store)
 {
-	lock_row(store, store->wanted_lock, LockWaitBlock);
+	lock_row(store, LockTupleNoKeyExclusive, LockWaitBlock);
 }
 
-/* Delete the row last found, unless anything stands in the way */
+/* Delete the row last found, unless it is locked, changed or referenced */
 bool
 store_try_delete(KeyStore *store)
 {
-	if (store->shape.plain)
-		return delete_directly(store, false) == TM_Ok;
+	TM_FailureData failure;
 
-	return lock_row(store, LockTupleExclusive, LockWaitSkip) == TM_Ok &&
-		   delete_locked(store);
+	if (store->shape.plain)
+	{
+		CheckCmdReplicaIdentity(store->table, CMD_DELETE);
+		return table_tuple_delete(store->table, &store->slot->tts_tid,
+								  GetCurrentCommandId(true), SnapshotAny,
+								  InvalidSnapshot, false, &failure,
+								  false) == TM_Ok;
+	}
+
+	/*
+	 * Only the lock keeps new references out.  The look before it spares a row
+	 * that stays referenced a lock in every round.
+	 */
+	if (row_is_referenced(store) ||
+		lock_row(store, LockTupleExclusive, LockWaitSkip) != TM_Ok ||
+		row_is_referenced(store))
+		return false;
+	write_with_executor(store, CMD_DELETE, NULL);
+
+	/* A trigger may have kept the row. */
+	return !table_tuple_satisfies_snapshot(store->table, store->slot,
+										   SnapshotSelf);
 }

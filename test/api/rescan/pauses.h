@@ -1,7 +1,7 @@
 /*
  * pauses.h
- *	  Compiled into a copy of store.c, to stop its scan of a key at two points
- *	  that are otherwise microseconds apart.
+ *	  Compiled into a copy of store_find.c, to stop its scan of a key at two
+ *	  points that are otherwise microseconds apart.
  *
  * The scan stops at point N for as long as another session holds
  * pg_advisory_lock(N).
