@@ -70,7 +70,7 @@ for my $edition (sort keys %script)
 			   AND has_function_privilege('mallory', oid, 'EXECUTE')
 			ORDER BY 1
 			SQL
-		"canonical_json\nderive_key\nfingerprint",
+		"api_version\ncanonical_json\nderive_key\nfingerprint\nfingerprint_request",
 		"$edition: default privileges give nothing away");
 	$node->safe_psql('postgres', $drop);
 }
