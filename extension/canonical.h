@@ -28,4 +28,7 @@ extern void canonical_append_string(StringInfo out, Bytes string);
 extern void canonical_append_decimal(StringInfo out, bool negative,
 									 const char *digits, int count, int point);
 
+/* fingerprint.c */
+extern bytea *fingerprint_of(Jsonb *payload, ArrayType *ignore);
+
 #endif /* IDEM_CANONICAL_H */

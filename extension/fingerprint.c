@@ -43,17 +43,25 @@ idempotency_canonical_json(PG_FUNCTION_ARGS)
 	return CStringGetTextDatum(pg_any_to_server(json.data, json.len, PG_UTF8));
 }
 
+/* The fingerprint of a JSON value; ignore may be NULL */
+bytea *
+fingerprint_of(Jsonb *payload, ArrayType *ignore)
+{
+	StringInfoData json;
+
+	pq_begintypsend(&json);
+	canonical_append(&json, payload, ignore);
+	return DatumGetByteaP(sha256_of(&json));
+}
+
 /* fingerprint(payload, ignore) */
 Datum
 idempotency_fingerprint(PG_FUNCTION_ARGS)
 {
 	Jsonb *payload = DatumGetJsonbP(arg_required(fcinfo, 0, "payload"));
 	ArrayType *ignore = PG_ARGISNULL(1) ? NULL : PG_GETARG_ARRAYTYPE_P(1);
-	StringInfoData json;
 
-	pq_begintypsend(&json);
-	canonical_append(&json, payload, ignore);
-	return sha256_of(&json);
+	PG_RETURN_BYTEA_P(fingerprint_of(payload, ignore));
 }
 
 /* The places that an array of JSON Pointers names */

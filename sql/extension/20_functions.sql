@@ -31,6 +31,22 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
     RETURNS boolean
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_first_time';
 
+CREATE OR REPLACE FUNCTION idempotency.first_time_batch(
+    scope text, keys text[], fingerprints bytea[] DEFAULT NULL, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
+    RETURNS TABLE (ordinal integer, key text) ROWS 100
+    LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_first_time_batch';
+
+COMMENT ON FUNCTION idempotency.first_time_batch IS 'first_time() for many keys: returns those that are new';
+
+CREATE OR REPLACE FUNCTION idempotency.run(
+    scope text, key text, request jsonb, work text, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS SETOF idempotency.claim_result ROWS 1
+    LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_run';
+
+COMMENT ON FUNCTION idempotency.run IS 'claim a key, call a function with the request and store what it returns';
+
 CREATE OR REPLACE FUNCTION idempotency.complete(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)

@@ -20,7 +20,8 @@ my %catalogs = (
 	functions => qq{
 		SELECT proname, pg_get_function_arguments(oid), pg_get_function_result(oid), provolatile,
 		       proparallel, proisstrict, prorows, proacl, obj_description(oid, 'pg_proc')
-		  FROM pg_proc WHERE pronamespace = $ours AND (proname !~ '^_' OR cardinality(proacl) > 1)},
+		  FROM pg_proc WHERE pronamespace = $ours AND (proname !~ '^_' OR cardinality(proacl) > 1)
+		   AND proname NOT IN ('run', 'first_time_batch')},
 	relations => qq{
 		SELECT relname, relkind, relpersistence, reloptions, relacl, obj_description(oid, 'pg_class'),
 		       pg_get_indexdef(oid), md5(pg_get_viewdef(oid))

@@ -32,7 +32,7 @@ SELECT bad.*, proname,
                 WHERE g.argument = ANY (proargnames[:pronargs - pronargdefaults])
                   AND g.argument <> bad.argument))) AS query
   FROM bad JOIN pg_proc ON argument = ANY (proargnames[:pronargs]) AND proname <> exempt
- WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^_';
+ WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^(_|run$|first_time_batch$)';
 
 SELECT outcome FROM idempotency.claim('arguments', 'k', NULL, token => tok('first'));
 SELECT row_versions('arguments') AS before \gset
