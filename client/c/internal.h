@@ -26,6 +26,15 @@ enum
 	JSONBOID = 3802
 };
 
+/* Writes a big-endian integer, and returns its end. */
+static inline unsigned char *
+pgi_put_integer(unsigned char *out, uint64_t value, int length)
+{
+	while (length-- > 0)
+		*out++ = (unsigned char) (value >> (8 * length));
+	return out;
+}
+
 /* statements.c */
 
 /* Each _JSON and _BYTES form must follow the form that takes a digest. */

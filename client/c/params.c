@@ -39,15 +39,6 @@ pgi_call_reject(Call *call, pgidem_error error, const char *complaint)
 	call->complaint = complaint;
 }
 
-/* Writes a big-endian integer, and returns its end. */
-static unsigned char *
-put_integer(unsigned char *out, uint64_t value, int length)
-{
-	while (length-- > 0)
-		*out++ = (unsigned char) (value >> (8 * length));
-	return out;
-}
-
 /* The bytes are not copied.  NULL is SQL's NULL. */
 void
 pgi_add_bytes(Call *call, const void *bytes, size_t length)
@@ -100,16 +91,16 @@ pgi_add_text_array(Call *call, const char *const *items)
 		return;
 	}
 
-	out = put_integer(call->array, 1, 4); /* dimensions */
-	out = put_integer(out, 0, 4);		  /* has nulls */
-	out = put_integer(out, TEXTOID, 4);
-	out = put_integer(out, count, 4);
-	out = put_integer(out, 1, 4); /* lower bound */
+	out = pgi_put_integer(call->array, 1, 4); /* dimensions */
+	out = pgi_put_integer(out, 0, 4);		  /* has nulls */
+	out = pgi_put_integer(out, TEXTOID, 4);
+	out = pgi_put_integer(out, count, 4);
+	out = pgi_put_integer(out, 1, 4); /* lower bound */
 	for (size_t i = 0; i < count; i++)
 	{
 		size_t length = strlen(items[i]);
 
-		out = put_integer(out, length, 4);
+		out = pgi_put_integer(out, length, 4);
 		memcpy(out, items[i], length);
 		out += length;
 	}
@@ -127,7 +118,7 @@ pgi_add_int4(Call *call, int32_t value)
 {
 	unsigned char *encoded = call->encoded[call->count];
 
-	put_integer(encoded, (uint32_t) value, 4);
+	pgi_put_integer(encoded, (uint32_t) value, 4);
 	pgi_add_bytes(call, encoded, 4);
 }
 
@@ -150,8 +141,8 @@ pgi_add_interval(Call *call, int64_t milliseconds)
 	else if (milliseconds < -most)
 		milliseconds = -most;
 
-	put_integer(encoded, (uint64_t) (milliseconds * 1000), 8);
-	put_integer(encoded + 8, 0, 8); /* days and months */
+	pgi_put_integer(encoded, (uint64_t) (milliseconds * 1000), 8);
+	pgi_put_integer(encoded + 8, 0, 8); /* days and months */
 	pgi_add_bytes(call, encoded, 16);
 }
 

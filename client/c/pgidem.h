@@ -344,6 +344,12 @@ pgidem_error pgidem_purge(pgidem *db, int max_rows, int64_t *purged);
 /* A random (version 4) UUID, to use as a key or a token. */
 pgidem_error pgidem_uuid4(char uuid[PGIDEM_UUID_SIZE]);
 
+/*
+ * An ordered (version 7) UUID: the time, then 62 random bits.  As keys these
+ * write much less WAL than random ones, but they tell when they were made.
+ */
+pgidem_error pgidem_uuid7(char uuid[PGIDEM_UUID_SIZE]);
+
 typedef enum pgidem_key_status
 {
 	PGIDEM_KEY_OK = 0,

@@ -1,10 +1,13 @@
 /*
  * uuid.c
- *		UUIDs: random ones, and their text form.
+ *		UUIDs: random and ordered ones, and their text form.
  */
 #include <sys/random.h>
+#include <time.h>
 
 #include "internal.h"
+
+#define NS_PER_MS 1000000
 
 static bool
 hyphen_before(int byte)
@@ -61,6 +64,14 @@ pgi_parse_uuid(const char *text, unsigned char *bytes)
 	return *text == '\0';
 }
 
+static void
+format_as_version(int version, unsigned char *bytes, char *text)
+{
+	bytes[6] = (bytes[6] & 0x0f) | version << 4;
+	bytes[8] = (bytes[8] & 0x3f) | 0x80; /* variant */
+	pgi_format_uuid(bytes, text);
+}
+
 pgidem_error
 pgidem_uuid4(char uuid[PGIDEM_UUID_SIZE])
 {
@@ -69,8 +80,29 @@ pgidem_uuid4(char uuid[PGIDEM_UUID_SIZE])
 	uuid[0] = '\0';
 	if (getentropy(bytes, sizeof(bytes)) != 0)
 		return PGIDEM_ERR_SYSTEM;
-	bytes[6] = (bytes[6] & 0x0f) | 0x40; /* version */
-	bytes[8] = (bytes[8] & 0x3f) | 0x80; /* variant */
-	pgi_format_uuid(bytes, uuid);
+	format_as_version(4, bytes, uuid);
+	return PGIDEM_OK;
+}
+
+/*
+ * 48 bits of milliseconds, then 12 of their fraction (RFC 9562, section 6.2,
+ * method 3), which orders the keys of one millisecond without any state.
+ */
+pgidem_error
+pgidem_uuid7(char uuid[PGIDEM_UUID_SIZE])
+{
+	unsigned char bytes[UUID_BYTES];
+	struct timespec now;
+	uint64_t milliseconds;
+	uint64_t fraction;
+
+	uuid[0] = '\0';
+	if (getentropy(bytes + 8, 8) != 0 ||
+		clock_gettime(CLOCK_REALTIME, &now) != 0)
+		return PGIDEM_ERR_SYSTEM;
+	milliseconds = (uint64_t) now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS;
+	fraction = (uint64_t) (now.tv_nsec % NS_PER_MS) * 4096 / NS_PER_MS;
+	pgi_put_integer(bytes, milliseconds << 16 | fraction, 8);
+	format_as_version(7, bytes, uuid);
 	return PGIDEM_OK;
 }

@@ -178,6 +178,30 @@ START_TEST(random_keys_are_version_4_uuids)
 }
 END_TEST
 
+START_TEST(ordered_keys_are_version_7_uuids)
+{
+	const char *clock =
+		"SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)";
+	char previous[PGIDEM_UUID_SIZE] = "";
+
+	for (int i = 0; i < 50; i++)
+	{
+		char uuid[PGIDEM_UUID_SIZE];
+		long long before = sql(conn, "%s", clock);
+
+		ck_ok(pgidem_uuid7(uuid));
+		ck_assert(sql(conn,
+					  "SELECT (u::uuid::text = u AND u ~ '^.{14}7...-[89ab]' "
+					  "AND ('x' || translate(u, '-', ''))::bit(48)::bigint "
+					  "BETWEEN %lld AND (%s))::int FROM CAST('%s' AS text) u",
+					  before, clock, uuid));
+		ck_assert_str_gt(uuid, previous);
+		ck_assert_str_ne(uuid + 19, previous + 19);
+		memcpy(previous, uuid, sizeof(uuid));
+	}
+}
+END_TEST
+
 TCase *
 http_tests(void)
 {
@@ -188,6 +212,7 @@ http_tests(void)
 	tcase_add_test(tests, the_limit_counts_the_key_and_not_its_spelling);
 	tcase_add_test(tests, every_refusal_has_a_status_and_a_body);
 	tcase_add_test(tests, random_keys_are_version_4_uuids);
+	tcase_add_test(tests, ordered_keys_are_version_7_uuids);
 	if (getenv("TEST_VECTORS") != NULL)
 		tcase_add_test(tests, published_vectors);
 	return tests;
