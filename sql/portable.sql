@@ -39,7 +39,9 @@ FOR look IN 1..2 LOOP
             HINT = 'Nothing needs doing: a newer release serves the clients of an older one.';
     END IF;
 
+    -- Unlike an advisory lock, that on an object renews the catalog caches.
     PERFORM pg_advisory_xact_lock(7594306396727371124);
+    PERFORM pg_get_object_address('schema', '{pg_catalog}', '{}');
 END LOOP;
 
 IF to_regnamespace('idempotency') IS NULL THEN
@@ -588,6 +590,9 @@ COMMENT ON FUNCTION idempotency._keeps_snapshot IS 'internal: whether later comm
 COMMENT ON FUNCTION idempotency._announce IS 'internal: take a key''s lock without waiting';
 COMMENT ON FUNCTION idempotency._fate IS 'internal: whether a transaction is open, or newer than the snapshot';
 
+IF installed IS NULL THEN
+-- Install only.
+
 -- What was seen of a row, and then its columns in the table's order.  The
 -- table's own row type would tie functions to the table, and Citus would drop
 -- them when it reshards it.
@@ -599,6 +604,9 @@ CREATE TYPE idempotency._record AS (
     subject text, lease_until timestamptz, expires_at timestamptz, status integer, state text,
     checkpoint jsonb, result jsonb, body bytea
 );
+
+COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
+END IF;
 
 CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
@@ -660,7 +668,6 @@ BEGIN
     END IF;
 END $$;
 
-COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
 COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';

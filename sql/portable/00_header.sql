@@ -39,19 +39,7 @@ FOR look IN 1..2 LOOP
             HINT = 'Nothing needs doing: a newer release serves the clients of an older one.';
     END IF;
 
+    -- Unlike an advisory lock, that on an object renews the catalog caches.
     PERFORM pg_advisory_xact_lock(7594306396727371124);
+    PERFORM pg_get_object_address('schema', '{pg_catalog}', '{}');
 END LOOP;
-
-IF to_regnamespace('idempotency') IS NULL THEN
-    CREATE SCHEMA idempotency;
-END IF;
-
-IF installed IS NOT NULL THEN
-    installer := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
-    IF NOT pg_has_role(installer, 'USAGE') THEN
-        RAISE insufficient_privilege USING
-            MESSAGE = format('only role %s can update pg_idempotency from %s to @VERSION@', installer, installed),
-            HINT = 'Run the script as that role, or as one that inherits its rights.';
-    END IF;
-    invokers := ARRAY(SELECT oid FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND NOT prosecdef);
-END IF;

@@ -1,15 +1,3 @@
--- What was seen of a row, and then its columns in the table's order.  The
--- table's own row type would tie functions to the table, and Citus would drop
--- them when it reshards it.
-CREATE TYPE idempotency._record AS (
-    ours boolean,  -- processing, and written by this transaction
-    change text,   -- the fate of a transaction that has changed or locked the row
-    created_at timestamptz, purge_after timestamptz, token uuid, attempt integer,
-    takeover boolean, erased boolean, scope text, key text, operation text, fingerprint bytea,
-    subject text, lease_until timestamptz, expires_at timestamptz, status integer, state text,
-    checkpoint jsonb, result jsonb, body bytea
-);
-
 CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
     RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
     SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
@@ -70,7 +58,6 @@ BEGIN
     END IF;
 END $$;
 
-COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
 COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
