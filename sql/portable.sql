@@ -562,6 +562,10 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The locks of the keys whose work run() is doing, innermost first.
+CREATE OR REPLACE FUNCTION idempotency._at_work() RETURNS bigint[] STABLE
+    RETURN nullif(current_setting('idempotency_portable.at_work', true), '')::bigint[];
+
 -- What became of the transaction in a visible row's xmin or xmax: 'open',
 -- 'unseen' if it committed after the calling query's snapshot, else NULL.
 -- Locking the row would tell too, but would take a transaction id.
@@ -588,6 +592,7 @@ COMMENT ON FUNCTION idempotency._key_is_locked IS 'internal: whether another tra
 COMMENT ON FUNCTION idempotency._batch_is_open IS 'internal: whether another transaction holds a batch lock';
 COMMENT ON FUNCTION idempotency._keeps_snapshot IS 'internal: whether later commits stay hidden from this transaction';
 COMMENT ON FUNCTION idempotency._announce IS 'internal: take a key''s lock without waiting';
+COMMENT ON FUNCTION idempotency._at_work IS 'internal: the keys whose work is running';
 COMMENT ON FUNCTION idempotency._fate IS 'internal: whether a transaction is open, or newer than the snapshot';
 
 IF installed IS NULL THEN
@@ -812,7 +817,9 @@ BEGIN
         at := clock_timestamp();
         outcome := idempotency._decide(call, old, request, at);
 
-        IF old.change = 'open' AND outcome <> 'replay'
+        IF old.ours AND idempotency._key_lock(wanted_scope, wanted_key) = ANY (idempotency._at_work()) THEN
+            RETURN idempotency._answer('in_progress', NULL, at);
+        ELSIF old.change = 'open' AND outcome <> 'replay'
            AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
             RETURN idempotency._answer('in_progress', NULL, at);
         ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND old.ours
@@ -955,6 +962,27 @@ BEGIN
     RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
 END $$;
 
+-- Whether an answer says that its key is new.  A key that is neither new nor
+-- finished must not be acknowledged.
+CREATE OR REPLACE FUNCTION idempotency._is_new(outcome text, state text, ordinal integer) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF outcome = 'mismatch' THEN
+        RAISE SQLSTATE 'ID004' USING
+            MESSAGE = 'key was used for another request',
+            DETAIL = concat('Its fingerprint or operation differs.', ' It is at position ' || ordinal || ' of the batch.');
+    ELSIF state IN ('completed', 'failed') THEN
+        RETURN outcome = 'acquired';
+    END IF;
+    RAISE SQLSTATE 'ID003' USING
+        MESSAGE = 'key is not finished',
+        DETAIL = concat(CASE outcome WHEN 'in_progress' THEN 'It is in progress.'
+                                     WHEN 'in_doubt' THEN 'It is in doubt.'
+                                     ELSE 'It was erased before it finished.' END,
+                        ' It is at position ' || ordinal || ' of the batch.'),
+        HINT = 'Do not acknowledge the message.';
+END $$;
+
 CREATE OR REPLACE FUNCTION idempotency.first_time(
     scope text, key text, fingerprint bytea DEFAULT NULL, operation text DEFAULT '',
     ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
@@ -964,19 +992,60 @@ DECLARE
     answer idempotency.claim_result :=
         idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
 BEGIN
-    IF answer.outcome = 'mismatch' THEN
-        RAISE SQLSTATE 'ID004' USING
-            MESSAGE = 'key was used for another request', DETAIL = 'Its fingerprint or operation differs.';
-    ELSIF answer.state IS NULL OR answer.state NOT IN ('completed', 'failed') THEN
-        RAISE SQLSTATE 'ID003' USING
-            MESSAGE = 'key is not finished',
-            DETAIL = CASE answer.outcome WHEN 'in_progress' THEN 'It is in progress.'
-                                         WHEN 'in_doubt' THEN 'It is in doubt.'
-                                         ELSE 'It was erased before it finished.' END,
-            HINT = 'Do not acknowledge the message.';
-    END IF;
-    RETURN answer.outcome = 'acquired';
+    RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
 END $$;
+
+-- All batches take their keys in one order, so no two can each be waiting for a
+-- key that the other has.
+CREATE OR REPLACE FUNCTION idempotency.first_time_batch(
+    scope text, keys text[], fingerprints bytea[] DEFAULT NULL, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
+    RETURNS TABLE (ordinal integer, key text) ROWS 100
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fingerprint bytea;
+    answer idempotency.claim_result;
+    deadline timestamptz;
+    taken integer[];
+BEGIN
+    PERFORM idempotency._check_text('scope', scope), idempotency._check_not_null('keys', keys IS NULL);
+    IF array_ndims(keys) > 1 OR array_ndims(fingerprints) > 1 THEN
+        RAISE invalid_parameter_value USING MESSAGE = format(
+            '%s must be a one-dimensional array', CASE WHEN array_ndims(keys) > 1 THEN 'keys' ELSE 'fingerprints' END);
+    ELSIF cardinality(fingerprints) <> cardinality(keys) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'fingerprints must have one element for each key',
+            DETAIL = format('It has %s, and keys has %s.', cardinality(fingerprints), cardinality(keys));
+    END IF;
+    PERFORM idempotency._check_request(scope, k, f, '') FROM unnest(keys, fingerprints) m (k, f);
+    PERFORM idempotency._check_text('operation', operation, 0), idempotency._duration('ttl', ttl),
+            idempotency._duration('wait', wait), idempotency._check_writable('first_time_batch');
+    PERFORM idempotency._is_new('mismatch', NULL, n::integer)
+       FROM (SELECT n, f, first_value(f) OVER (PARTITION BY k COLLATE "C" ORDER BY n) AS first
+               FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)) m
+      WHERE f IS DISTINCT FROM first;
+
+    FOR key, fingerprint, ordinal IN
+        SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)
+         ORDER BY 1, n
+    LOOP
+        answer := idempotency._request('first_time', scope, key, fingerprint, operation, ttl);
+        -- Only the time spent waiting counts against the wait.
+        IF answer.outcome = 'in_progress' AND wait > '0' THEN
+            deadline := clock_timestamp() + idempotency._in_hours(wait);
+            answer := idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
+            wait := deadline - clock_timestamp();
+        END IF;
+        IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN
+            taken := taken || ordinal;
+        END IF;
+    END LOOP;
+
+    RETURN QUERY SELECT n::integer, k FROM unnest(keys) WITH ORDINALITY m (k, n) JOIN unnest(taken) n USING (n) ORDER BY 1;
+END $$;
+
+COMMENT ON FUNCTION idempotency._is_new IS 'internal: the answer of first_time(), or its error';
+COMMENT ON FUNCTION idempotency.first_time_batch IS 'first_time() for many keys: returns those that are new';
 
 -- Wait for other writers, lock the record and return it if the token owns it.
 -- "ending" is the state that the call would leave, with its values, by which a
@@ -1135,6 +1204,97 @@ BEGIN
     END IF;
     RETURN deadline;
 END $$;
+
+-- run() keeps its caller's rights and search path for the work, and leaves the
+-- rest to these three.  The level application may call them, so they do nothing
+-- that claim() and complete() would not.
+
+-- The work's name, which is spelled as in SQL, as a regprocedure's text.
+CREATE OR REPLACE FUNCTION idempotency._run_signature(work text) RETURNS text
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    names text[];
+BEGIN
+    PERFORM idempotency._check_text('work', work);
+    names := parse_ident(work);
+    IF cardinality(names) > 2 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'work has too many dotted names',
+            HINT = 'Give a function''s name, with or without its schema.';
+    END IF;
+    RETURN concat(quote_ident(names[1]), '.' || quote_ident(names[2]), '(pg_catalog.jsonb)');
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._run_claim(
+    scope text, key text, request jsonb, work text, operation text, ttl interval, wait interval, subject text,
+    routine oid, caller name)
+    RETURNS idempotency.claim_result
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fits boolean;
+    routine_name name;
+    answer idempotency.claim_result;
+BEGIN
+    IF request IS NULL THEN
+        PERFORM idempotency._check_not_null('request', true);
+    END IF;
+    SELECT prokind = 'f' AND prorettype = 'jsonb'::regtype AND NOT proretset, proname INTO fits, routine_name
+      FROM pg_proc WHERE oid = routine AND prokind <> 'p';
+    IF NOT FOUND THEN
+        RAISE undefined_function USING
+            MESSAGE = format('function %s(jsonb) does not exist', work),
+            HINT = 'The work must be a function of one jsonb argument, on your search path or named with its schema.';
+    ELSIF NOT fits THEN
+        RAISE wrong_object_type USING MESSAGE = format('%s(jsonb) is not a function that returns one jsonb', work);
+    ELSIF NOT has_function_privilege(caller, routine, 'EXECUTE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('permission denied for function %s', routine_name);
+    END IF;
+
+    answer := idempotency._request('run', scope, key, idempotency.fingerprint(request), operation,
+                                   ttl, wait => wait, subject => subject);
+    IF answer.outcome = 'acquired' THEN
+        PERFORM set_config('idempotency_portable.at_work',
+                           (idempotency._key_lock(scope, key) || idempotency._at_work())::text, true);
+    END IF;
+    RETURN answer;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._run_complete(scope text, key text, token uuid, result jsonb)
+    RETURNS idempotency.claim_result
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    answer idempotency.claim_result;
+BEGIN
+    PERFORM idempotency._end_attempt('run', 'completed', scope, key, token, result, NULL, NULL),
+            set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
+    SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
+      INTO answer FROM idempotency.idempotency_keys k
+     WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key;
+    RETURN answer;
+END $$;
+
+-- The search path is the caller's, so every name here has its schema.
+CREATE OR REPLACE FUNCTION idempotency.run(
+    scope text, key text, request jsonb, work text, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS SETOF idempotency.claim_result ROWS 1 LANGUAGE plpgsql AS $$
+DECLARE
+    routine pg_catalog.regproc := pg_catalog.to_regprocedure(idempotency._run_signature(work));
+    answer idempotency.claim_result :=
+        idempotency._run_claim(scope, key, request, work, operation, ttl, wait, subject, routine, current_user);
+    result pg_catalog.jsonb;
+BEGIN
+    IF answer.token IS NOT NULL THEN
+        EXECUTE pg_catalog.format('SELECT %s($1)', routine) INTO result USING request;
+        answer := idempotency._run_complete(scope, key, answer.token, result);
+    END IF;
+    RETURN NEXT answer;
+END $$;
+
+COMMENT ON FUNCTION idempotency._run_signature IS 'internal: the signature that run() looks for';
+COMMENT ON FUNCTION idempotency._run_claim IS 'internal: what run() does before the work';
+COMMENT ON FUNCTION idempotency._run_complete IS 'internal: what run() does after the work';
+COMMENT ON FUNCTION idempotency.run IS 'claim a key, call a function with the request and store what it returns';
 
 -- Candidates are read without locks and then deleted a scope at a time, because
 -- Citus can lock rows only in one shard per statement.

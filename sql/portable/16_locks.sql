@@ -51,6 +51,10 @@ BEGIN
     RETURN true;
 END $$;
 
+-- The locks of the keys whose work run() is doing, innermost first.
+CREATE OR REPLACE FUNCTION idempotency._at_work() RETURNS bigint[] STABLE
+    RETURN nullif(current_setting('idempotency_portable.at_work', true), '')::bigint[];
+
 -- What became of the transaction in a visible row's xmin or xmax: 'open',
 -- 'unseen' if it committed after the calling query's snapshot, else NULL.
 -- Locking the row would tell too, but would take a transaction id.
@@ -77,4 +81,5 @@ COMMENT ON FUNCTION idempotency._key_is_locked IS 'internal: whether another tra
 COMMENT ON FUNCTION idempotency._batch_is_open IS 'internal: whether another transaction holds a batch lock';
 COMMENT ON FUNCTION idempotency._keeps_snapshot IS 'internal: whether later commits stay hidden from this transaction';
 COMMENT ON FUNCTION idempotency._announce IS 'internal: take a key''s lock without waiting';
+COMMENT ON FUNCTION idempotency._at_work IS 'internal: the keys whose work is running';
 COMMENT ON FUNCTION idempotency._fate IS 'internal: whether a transaction is open, or newer than the snapshot';

@@ -32,7 +32,9 @@ BEGIN
         at := clock_timestamp();
         outcome := idempotency._decide(call, old, request, at);
 
-        IF old.change = 'open' AND outcome <> 'replay'
+        IF old.ours AND idempotency._key_lock(wanted_scope, wanted_key) = ANY (idempotency._at_work()) THEN
+            RETURN idempotency._answer('in_progress', NULL, at);
+        ELSIF old.change = 'open' AND outcome <> 'replay'
            AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
             RETURN idempotency._answer('in_progress', NULL, at);
         ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND old.ours
@@ -173,27 +175,4 @@ CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease inter
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency.first_time(
-    scope text, key text, fingerprint bytea DEFAULT NULL, operation text DEFAULT '',
-    ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
-    RETURNS boolean
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    answer idempotency.claim_result :=
-        idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
-BEGIN
-    IF answer.outcome = 'mismatch' THEN
-        RAISE SQLSTATE 'ID004' USING
-            MESSAGE = 'key was used for another request', DETAIL = 'Its fingerprint or operation differs.';
-    ELSIF answer.state IS NULL OR answer.state NOT IN ('completed', 'failed') THEN
-        RAISE SQLSTATE 'ID003' USING
-            MESSAGE = 'key is not finished',
-            DETAIL = CASE answer.outcome WHEN 'in_progress' THEN 'It is in progress.'
-                                         WHEN 'in_doubt' THEN 'It is in doubt.'
-                                         ELSE 'It was erased before it finished.' END,
-            HINT = 'Do not acknowledge the message.';
-    END IF;
-    RETURN answer.outcome = 'acquired';
 END $$;

@@ -14,14 +14,15 @@ $node->safe_psql($_,
 	q{SELECT idempotency.grant_access(level::regrole, level) FROM unnest('{application,monitor,operator}'::text[]) level}
 ) for @editions;
 
-# Internal functions and types count only where a role may use them.
+# Internal functions and types count only where a role may use them, and the
+# parts of the portable run() not even then.
 my $ours = q{'idempotency'::regnamespace};
 my %catalogs = (
 	functions => qq{
 		SELECT proname, pg_get_function_arguments(oid), pg_get_function_result(oid), provolatile,
 		       proparallel, proisstrict, prorows, proacl, obj_description(oid, 'pg_proc')
 		  FROM pg_proc WHERE pronamespace = $ours AND (proname !~ '^_' OR cardinality(proacl) > 1)
-		   AND proname NOT IN ('run', 'first_time_batch')},
+		   AND proname !~ '^_run_'},
 	relations => qq{
 		SELECT relname, relkind, relpersistence, reloptions, relacl, obj_description(oid, 'pg_class'),
 		       pg_get_indexdef(oid), md5(pg_get_viewdef(oid))

@@ -3,7 +3,8 @@ CREATE TEMP TABLE good (argument text, value text);
 INSERT INTO good VALUES
     ('scope', $$'arguments'$$), ('key', $$'k'$$), ('fingerprint', 'NULL'), ('token', $$tok('first')$$),
     ('checkpoint', $$'1'$$), ('payload', $$'1'$$), ('within', $$'1 s'$$),
-    ('role', 'current_user::regrole'), ('level', $$'monitor'$$), ('operation', $$'pay'$$), ('ttl', $$'1 h'$$);
+    ('role', 'current_user::regrole'), ('level', $$'monitor'$$), ('operation', $$'pay'$$), ('ttl', $$'1 h'$$),
+    ('keys', $$'{k}'$$), ('request', $$'1'$$), ('work', $$'jsonb_strip_nulls'$$);
 
 CREATE TEMP TABLE bad (n serial, argument text, value text, exempt text DEFAULT '');
 INSERT INTO bad (argument, value)
@@ -18,7 +19,7 @@ SELECT argument, value
                ('{within}', ARRAY['NULL', $$'0'$$, $$'-1 s'$$]),
                ('{max_rows}', ARRAY['NULL', '-1']),
                ('{level}', ARRAY['NULL', $$''$$, $$'admin'$$]),
-               ('{takeover,checkpoint,payload,role}', ARRAY['NULL'])) v (arguments, bad_values),
+               ('{takeover,checkpoint,payload,role,keys,request,work}', ARRAY['NULL'])) v (arguments, bad_values),
        unnest(arguments) argument, unnest(bad_values) value;
 INSERT INTO bad (argument, value, exempt) VALUES ('token', 'NULL', 'claim');
 UPDATE bad SET exempt = CASE argument WHEN 'operation' THEN 'recover_next' ELSE 'retain' END
@@ -32,7 +33,7 @@ SELECT bad.*, proname,
                 WHERE g.argument = ANY (proargnames[:pronargs - pronargdefaults])
                   AND g.argument <> bad.argument))) AS query
   FROM bad JOIN pg_proc ON argument = ANY (proargnames[:pronargs]) AND proname <> exempt
- WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^(_|run$|first_time_batch$)';
+ WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^_';
 
 SELECT outcome FROM idempotency.claim('arguments', 'k', NULL, token => tok('first'));
 SELECT row_versions('arguments') AS before \gset

@@ -3,7 +3,7 @@
 \pset tuples_only on
 
 SELECT format('%s(%s) -> %s', proname, pg_get_function_arguments(oid), pg_get_function_result(oid))
-  FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^(_|run$|first_time_batch$)' ORDER BY proname;
+  FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^_' ORDER BY proname;
 
 SELECT format('%s(%s)', relname, string_agg(attname || ' ' || format_type(atttypid, NULL), ', ' ORDER BY attnum))
   FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
@@ -15,9 +15,9 @@ SELECT format('%s(%s)', relname, string_agg(attname || ' ' || format_type(atttyp
 
 -- The planner may fold only what computes from its arguments.
 SELECT proname, proparallel FROM pg_proc
- WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^(_|run$|first_time_batch$)' AND provolatile = 'i' ORDER BY proname;
+ WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^_' AND provolatile = 'i' ORDER BY proname;
 SELECT proname, provolatile, proparallel, proisstrict, prorows FROM pg_proc
- WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^(_|run$|first_time_batch$)'
+ WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^_'
    AND 'scope' = ANY (proargnames[:pronargs]) AND provolatile <> 'i' ORDER BY proname;
 
 -- Each query below lists what breaks a rule.
