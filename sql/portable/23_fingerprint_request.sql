@@ -71,11 +71,12 @@ BEGIN
     BEGIN
         source := CASE WHEN native THEN convert_from(body, 'UTF8')
                        ELSE idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8')) END;
-        -- Count the levels first, or max_stack_depth would decide.
+        -- Count the levels first, or max_stack_depth would decide.  Escapes go
+        -- before strings do, so that only one quote can be left without its twin.
         IF length(body) > 1000 THEN
             PERFORM FROM (SELECT sum(length(opened) - 1) OVER (ROWS UNBOUNDED PRECEDING)
-                            FROM string_to_table(translate(regexp_replace(source,
-                                     $r$("([^"\\]|\\.)*"|[^]["{}])+|"$r$, '', 'g'), '{}', '[]'), ']') opened) levels
+                            FROM string_to_table(translate(regexp_replace(replace(replace(source, E'\\\\', ''), E'\\"', ''),
+                                     '"[^"]*"|[^]["{}]+', '', 'g'), '{}', '[]'), ']') opened) levels
              WHERE sum >= 1000 LIMIT 1;
             IF FOUND THEN
                 RETURN NULL;
@@ -105,7 +106,7 @@ BEGIN
         END IF;
     END LOOP;
 
-    source := idempotency.canonical_json(payload);
+    source := idempotency._canonical(payload);
     RETURN CASE WHEN native THEN convert_to(source, 'UTF8') ELSE idempotency._from_ascii(source) END;
 END $$;
 
