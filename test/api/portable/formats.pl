@@ -60,6 +60,8 @@ SQL
 	is_deeply($answers{portable}, $answers{extension}, "$encoding: the editions agree, with seed $seed");
 }
 
+# None of these is large enough to need a temporary file.
+local $ENV{PGOPTIONS} = '-c temp_file_limit=0';
 for my $call (split /\n/x, <<'CALLS')
 fingerprint((repeat('[', 1000) || '1' || repeat(']', 1000))::jsonb)
 fingerprint((repeat('{"a":', 999) || '{}' || repeat('}', 999))::jsonb)
@@ -70,6 +72,8 @@ fingerprint('"a"', '{a}')
 fingerprint('{"a": 1}', NULL)
 fingerprint('{"a": 1, "b": 2, "c": 3}', '{{a}, {c}}')
 fingerprint((SELECT jsonb_object_agg(i, i) FROM generate_series(1, 20000) i))
+fingerprint((repeat('{"a":', 900) || '[' || repeat('7,', 20000) || '7]' || repeat('}', 900))::jsonb)
+fingerprint(('[' || repeat('1e131000,', 3000) || '-1.02e-16000]')::jsonb)
 derive_key(repeat('s', 255), repeat('k', 255), repeat('x', 255))
 CALLS
 {

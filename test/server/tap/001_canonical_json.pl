@@ -1,5 +1,6 @@
-# canonical_json against RFC 8785's published vectors, where they are at hand,
-# and against random documents whose canonical form is known by construction.
+# canonical_json against each rule of RFC 8785, against random documents whose
+# canonical form is known by construction, and against the RFC's published
+# vectors, where they are at hand.
 use strict;
 use warnings;
 
@@ -135,6 +136,37 @@ sub check_pairs
 	return;
 }
 
+# For each rule, by its section: some spellings, each with the canonical one.
+my %rules = (
+	'3.2.1, no space between tokens' => [
+		[ qq< {\t"a" :\r\n[ 1 , { } ] } >, '{"a":[1,{}]}' ],
+		[ '[ " a  b " ]', '[" a  b "]' ],
+		[ "\n7\n", '7' ] ],
+	'3.2.2.1, literals' => [
+		[ '[ null, true, false ]', '[null,true,false]' ],
+		[ '{"true": "null", "null": false}', '{"null":false,"true":"null"}' ] ],
+	'3.2.2.2, escapes' => [
+		[ '"\u0008\u0009\u000A\u000C\u000D"', '"\b\t\n\f\r"' ],
+		[ '"\u0001\u000B\u001F"', '"\u0001\u000b\u001f"' ],
+		[ '"\u0022\u005C\/\u0027\u003C"', q{"\"\\\\/'<"} ] ],
+	'3.2.2.2, other characters as they are' => [
+		[ '"\u007F\u00A3\u2028\uD83D\uDCB6"', qq{"\x7f\xa3\x{2028}\x{1f4b6}"} ],
+		[ '["\u00F1", "n\u0303"]', qq{["\xf1","n\x{303}"]} ] ],
+	'3.2.2.3, numbers' => [
+		[ '[-0, 0.0, 0E5, -0e-5]', '[0,0,0,0]' ],
+		[ '[12.50, 125E-1, 0.125e+2, 1200e0]', '[12.5,12.5,12.5,1200]' ],
+		[ '[9e20, 10e20, -25E21]', '[900000000000000000000,1e+21,-2.5e+22]' ],
+		[ '[10e-7, 9e-7, 0.00000012]', '[0.000001,9e-7,1.2e-7]' ],
+		[ '[5e-324, 1.7976931348623157E308]', '[5e-324,1.7976931348623157e+308]' ] ],
+	'3.2.3, names in the order of their UTF-16 code units' => [
+		[ '{"b": 0, "ab": 0, "a": 0, "Z": 0, "": 0, "2": 0, "10": 0}', '{"":0,"10":0,"2":0,"Z":0,"a":0,"ab":0,"b":0}' ],
+		[ '{"\uFF04": 0, "\uD83D\uDCB6": 0, "\u20AC": 0}', qq<{"\x{20ac}":0,"\x{1f4b6}":0,"\x{ff04}":0}> ],
+		[ '{"c\u00F4te": 0, "cot\u00E9": 0, "coup": 0}', qq<{"cot\xe9":0,"coup":0,"c\xf4te":0}> ],
+		[ '{"A": 0, "\t": 0, "\u0042": 0}', '{"\t":0,"A":0,"B":0}' ] ],
+	'3.2.3, at every depth, and never in arrays' => [
+		[ '[3, 1, {"y": [{"b": 2, "a": 1}, "b", "a"], "x": {}}, 2]', '[3,1,{"x":{},"y":[{"a":1,"b":2},"b","a"]},2]' ],
+		[ '{"b": [[], [[]]], "a": {"d": {"f": 1, "e": 2}, "c": 3}}', '{"a":{"c":3,"d":{"e":2,"f":1}},"b":[[],[[]]]}' ] ]);
+
 my @random = map { value_pair(3) } 1 .. 400;
 my @published;
 for my $input ($ENV{TEST_VECTORS} ? glob "$ENV{TEST_VECTORS}/rfc8785/input/*.json" : ())
@@ -151,6 +183,7 @@ for my $edition (qw(extension portable))
 {
 	$node->safe_psql('postgres', "CREATE DATABASE $edition");
 	install_edition($node, $edition, $edition);
+	check_pairs($node, $edition, $_, @{ $rules{$_} }) for sort keys %rules;
 	check_pairs($node, $edition, "random documents, SEED=$seed", @random);
   SKIP:
 	{
