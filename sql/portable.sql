@@ -1340,22 +1340,28 @@ BEGIN
     RETURN purged;
 END $$;
 
--- ECMAScript's notation, with every digit of the exact value.
+-- ECMAScript's notation, with every digit of the exact value.  An exponent's
+-- digits come from the binary form, as the text of 1e131000 is 131 kB long.
 CREATE OR REPLACE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
-    plain text := trim_scale(abs(number));
+    sent bytea;
     digits text;
     exponent integer;
 BEGIN
-    IF number <> 0 AND (abs(number) < 1e-6 OR abs(number) >= 1e21) THEN
-        digits := btrim(replace(plain, '.', ''), '0');
-        exponent := CASE WHEN abs(number) < 1 THEN length(digits) + 1 - length(plain)
-                         ELSE length(split_part(plain, '.', 1)) - 1 END;
-        plain := concat(left(digits, 1), '.' || nullif(substr(digits, 2), ''),
-                        CASE WHEN exponent > 0 THEN 'e+' ELSE 'e' END, exponent);
+    IF number = 0 OR abs(number) >= 1e-6 AND abs(number) < 1e21 THEN
+        RETURN trim_scale(number);
     END IF;
-    RETURN CASE WHEN number < 0 THEN '-' || plain ELSE plain END;
+
+    -- Two bytes each: a count, the weight, the sign, the scale, and digits to base 10,000.
+    sent := numeric_send(number);
+    digits := (SELECT string_agg(lpad((get_byte(sent, i) * 256 + get_byte(sent, i + 1))::text, 4, '0'), '' ORDER BY i)
+                 FROM generate_series(8, (SELECT length(sent) - 1), 2) i);
+    exponent := ((get_byte(sent, 2) # 128) * 256 + get_byte(sent, 3) - 32768) * 4 + 3
+                - (length(digits) - length(ltrim(digits, '0')));
+    digits := btrim(digits, '0');
+    RETURN concat(CASE WHEN number < 0 THEN '-' END, left(digits, 1), '.' || nullif(substr(digits, 2), ''),
+                  CASE WHEN exponent > 0 THEN 'e+' ELSE 'e' END, exponent);
 END $$;
 
 -- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
@@ -1372,63 +1378,109 @@ BEGIN
                                   'ee', 'fe'), 'ef', 'ff'), 'hex');
 END $$;
 
+-- A scalar in canonical form.  An object or array gives U+0001, which is always
+-- escaped in JSON and so can mark its place.
+CREATE OR REPLACE FUNCTION idempotency._canonical_scalar(value jsonb) RETURNS text IMMUTABLE PARALLEL SAFE
+    RETURN CASE jsonb_typeof(value) WHEN 'number' THEN idempotency._canonical_number(value::numeric)
+                                    WHEN 'object' THEN chr(1) WHEN 'array' THEN chr(1) ELSE value::text END;
+
+-- One query writes a container, with a mark for each container in it.  Those
+-- wait on a stack of our own, since recursion would run out of the server's and
+-- hold a copy of the payload at each level.  Only names and indexes go through
+-- the queries' sorts and row stores, which would spill the values to disk.
+CREATE OR REPLACE FUNCTION idempotency._canonical(payload jsonb) RETURNS text
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    -- Extracting the empty path decompresses the payload, once.
+    container jsonb := payload #> '{}';
+    depth integer;
+    marked text;
+    nested text[];
+    parts text[];
+    written text[];
+    -- The stack: text to write, then a container, if any, and how deep it lies.
+    texts text[];
+    containers jsonb[];
+    depths integer[];
+    top integer;
+BEGIN
+    LOOP
+        CASE jsonb_typeof(container)
+        WHEN 'object' THEN
+            SELECT concat('{', string_agg(to_json(name) || ':' || scalar, ','), '}'),
+                   array_agg(name) FILTER (WHERE scalar = chr(1)) INTO marked, nested
+              FROM (SELECT name, idempotency._canonical_scalar(container -> name)
+                      FROM (SELECT jsonb_object_keys(container)) names (name)
+                     ORDER BY idempotency._utf16_order(name)) members (name, scalar);
+        WHEN 'array' THEN
+            SELECT concat('[', string_agg(scalar, ','), ']'),
+                   array_agg(i::text) FILTER (WHERE scalar = chr(1)) INTO marked, nested
+              FROM (SELECT i, idempotency._canonical_scalar(container -> i)
+                      FROM (SELECT generate_series(0, (SELECT jsonb_array_length(container) - 1))) places (i)
+                    OFFSET 0) elements (i, scalar);
+        ELSE
+            PERFORM idempotency._check_not_null('payload', payload IS NULL);
+            RETURN idempotency._canonical_scalar(payload);
+        END CASE;
+
+        IF top IS NULL THEN
+            IF nested IS NULL THEN
+                RETURN marked;
+            END IF;
+            top := 0;
+            depth := 1;
+        END IF;
+
+        IF nested IS NULL THEN
+            written := array_append(written, marked);
+        ELSIF depth = 1000 THEN
+            RAISE program_limit_exceeded USING
+                MESSAGE = 'payload is nested too deeply', DETAIL = 'The limit is 1000 levels.';
+        ELSE
+            parts := string_to_array(marked, chr(1));
+            FOR i IN REVERSE cardinality(parts) .. 1 LOOP
+                top := top + 1;
+                texts[top] := parts[i];
+                containers[top] := container #> ARRAY[nested[i]];
+                depths[top] := depth + 1;
+            END LOOP;
+        END IF;
+
+        LOOP
+            IF top = 0 THEN
+                RETURN array_to_string(written, '');
+            END IF;
+            written := array_append(written, texts[top]);
+            container := containers[top];
+            depth := depths[top];
+            top := top - 1;
+            EXIT WHEN container IS NOT NULL;
+        END LOOP;
+    END LOOP;
+END $$;
+
 COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
 COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a member name';
+COMMENT ON FUNCTION idempotency._canonical_scalar IS 'internal: a scalar as canonical_json() writes it';
+COMMENT ON FUNCTION idempotency._canonical IS 'internal: the work of canonical_json()';
 
 -- These three are SECURITY DEFINER only to reach the internal functions.
 
--- A recursive function would run out of stack.  This one lists every value with
--- its path, and joins the pieces in the order of their paths.
 CREATE OR REPLACE FUNCTION idempotency.canonical_json(payload jsonb)
     RETURNS text IMMUTABLE PARALLEL SAFE
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._check_not_null('payload', payload IS NULL);
-    IF payload @? 'strict $.**{1000} ? (@.type() == "object" || @.type() == "array")' THEN
-        RAISE program_limit_exceeded USING
-            MESSAGE = 'payload is nested too deeply', DETAIL = 'The limit is 1000 levels.';
-    END IF;
-
-    RETURN (
-        WITH RECURSIVE node (path, prefix, value) AS (
-            SELECT '{}'::integer[], '', payload
-            UNION ALL
-            SELECT node.path || child.place::integer,
-                   concat(CASE WHEN child.place > 1 THEN ',' END, to_jsonb(child.name)::text || ':'),
-                   child.value
-              FROM node, LATERAL (
-                   SELECT row_number() OVER (ORDER BY idempotency._utf16_order(name)), name, value
-                     FROM jsonb_each(node.value) member (name, value)
-                    WHERE jsonb_typeof(node.value) = 'object'
-                   UNION ALL
-                   SELECT place, NULL, value
-                     FROM jsonb_array_elements(node.value) WITH ORDINALITY element (value, place)
-                    WHERE jsonb_typeof(node.value) = 'array'
-                   ) child (place, name, value)
-             WHERE jsonb_typeof(node.value) IN ('object', 'array')
-        ), piece (path, text) AS (
-            SELECT path, prefix || CASE jsonb_typeof(value)
-                                       WHEN 'object' THEN '{'
-                                       WHEN 'array' THEN '['
-                                       WHEN 'number' THEN idempotency._canonical_number(value::numeric)
-                                       ELSE value::text END
-              FROM node
-            UNION ALL
-            -- NULL sorts after every child's place.
-            SELECT path || NULL::integer, CASE jsonb_typeof(value) WHEN 'object' THEN '}' ELSE ']' END
-              FROM node WHERE jsonb_typeof(value) IN ('object', 'array')
-        )
-        SELECT string_agg(text, '' ORDER BY path) FROM piece);
+    RETURN idempotency._canonical(payload);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
     RETURNS bytea IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF jsonb_typeof(payload) = 'object' AND cardinality(ignore) > 0 THEN
+    IF cardinality(ignore) > 0 AND jsonb_typeof(payload) = 'object' THEN
         payload := payload - ARRAY(SELECT unnest(ignore));
     END IF;
-    RETURN sha256(convert_to(idempotency.canonical_json(payload), 'UTF8'));
+    RETURN sha256(convert_to(idempotency._canonical(payload), 'UTF8'));
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
@@ -1523,11 +1575,12 @@ BEGIN
     BEGIN
         source := CASE WHEN native THEN convert_from(body, 'UTF8')
                        ELSE idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8')) END;
-        -- Count the levels first, or max_stack_depth would decide.
+        -- Count the levels first, or max_stack_depth would decide.  Escapes go
+        -- before strings do, so that only one quote can be left without its twin.
         IF length(body) > 1000 THEN
             PERFORM FROM (SELECT sum(length(opened) - 1) OVER (ROWS UNBOUNDED PRECEDING)
-                            FROM string_to_table(translate(regexp_replace(source,
-                                     $r$("([^"\\]|\\.)*"|[^]["{}])+|"$r$, '', 'g'), '{}', '[]'), ']') opened) levels
+                            FROM string_to_table(translate(regexp_replace(replace(replace(source, E'\\\\', ''), E'\\"', ''),
+                                     '"[^"]*"|[^]["{}]+', '', 'g'), '{}', '[]'), ']') opened) levels
              WHERE sum >= 1000 LIMIT 1;
             IF FOUND THEN
                 RETURN NULL;
@@ -1557,7 +1610,7 @@ BEGIN
         END IF;
     END LOOP;
 
-    source := idempotency.canonical_json(payload);
+    source := idempotency._canonical(payload);
     RETURN CASE WHEN native THEN convert_to(source, 'UTF8') ELSE idempotency._from_ascii(source) END;
 END $$;
 
