@@ -121,42 +121,6 @@ require_writable(const char *function)
 					  function));
 }
 
-/* Whether a memory context is the one that an executor state lives in */
-static bool
-is_executor_state(MemoryContext context)
-{
-	return context != NULL && strcmp(context->name, "ExecutorState") == 0;
-}
-
-/*
- * Refuse a call that PostgreSQL is making for the second time.
- *
- * Under READ COMMITTED, a statement that meets a row which was changed after
- * it began evaluates its expressions for that row again (EvalPlanQual).  We
- * would take that for a duplicate: the key would be gone and its work undone.
- * Nor can we repeat the first answer, for nothing tells us which row this is.
- * The error gives back every key that the statement has taken.
- *
- * A recheck has its own executor state, made directly inside the statement's.
- * Any other nested statement has a function's or a portal's memory in between.
- */
-void
-refuse_recheck(FunctionCallInfo fcinfo, const char *function)
-{
-	for (MemoryContext context = fcinfo->flinfo->fn_mcxt; context != NULL;
-		 context = context->parent)
-		if (is_executor_state(context) && is_executor_state(context->parent))
-			refuse(ERRCODE_T_R_SERIALIZATION_FAILURE,
-				   errmsg("could not serialize access due to concurrent "
-						  "update"),
-				   errdetail("The statement would call idempotency.%s() again "
-							 "for a row that another transaction has changed.",
-							 function),
-				   errhint("Retry. To avoid this, make the call in a "
-						   "MATERIALIZED CTE, or in a sub-SELECT that does "
-						   "not refer to the row."));
-}
-
 /* A ttl or lease argument; zero if it is null */
 int64
 arg_duration(FunctionCallInfo fcinfo, int n, const char *name)

@@ -24,6 +24,5 @@ extern int64 arg_duration(FunctionCallInfo fcinfo, int n, const char *name);
 extern int64 arg_wait(FunctionCallInfo fcinfo, int n);
 
 extern void require_writable(const char *function);
-extern void refuse_recheck(FunctionCallInfo fcinfo, const char *function);
 
 #endif /* IDEM_ARGS_H */

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "portability/instr_time.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
@@ -14,6 +15,7 @@
 #include "claim.h"
 #include "compat.h"
 #include "policy.h"
+#include "recheck.h"
 #include "settings.h"
 #include "sqlstates.h"
 #include "stats.h"
@@ -180,6 +182,16 @@ wait_for_key(Claim *claim)
 	}
 }
 
+/* Whether the answer may rest on what this very statement has written */
+static bool
+meets_own_claim(const Claim *claim)
+{
+	return claim->decision.outcome != OUTCOME_ACQUIRED && claim->seen.ours &&
+		   claim->seen.record != NULL &&
+		   claim->seen.record->lease_until >=
+			   GetCurrentStatementStartTimestamp();
+}
+
 /*
  * Claim a key, waiting for as long as the caller allows, and count the
  * outcome.  The caller opens the claim's store with RowExclusiveLock, and may
@@ -191,6 +203,8 @@ claim_key(Claim *claim)
 	try_claim(claim);
 	if (should_wait(claim))
 		wait_for_key(claim);
+	if (meets_own_claim(claim))
+		refuse_possible_recheck();
 
 	if (claim->kind != CLAIM_IN_DOUBT)
 		stats_count_claim(claim->request.operation, &claim->decision,

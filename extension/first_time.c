@@ -12,6 +12,7 @@
 #include "args.h"
 #include "claim.h"
 #include "compat.h"
+#include "recheck.h"
 #include "sqlstates.h"
 
 PG_FUNCTION_INFO_V1(idempotency_first_time);

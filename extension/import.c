@@ -14,6 +14,7 @@
 #include "args.h"
 #include "compat.h"
 #include "policy.h"
+#include "recheck.h"
 #include "store.h"
 #include "token.h"
 

@@ -16,6 +16,7 @@
 #include "compat.h"
 #include "payload.h"
 #include "policy.h"
+#include "recheck.h"
 #include "sqlstates.h"
 #include "stats.h"
 #include "store.h"

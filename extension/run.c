@@ -16,6 +16,7 @@
 #include "claim.h"
 #include "compat.h"
 #include "payload.h"
+#include "recheck.h"
 #include "sqlstates.h"
 #include "stats.h"
 #include "work.h"
