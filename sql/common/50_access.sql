@@ -17,9 +17,11 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
       FROM (VALUES
         ('{application}',            '1.0', NULL, '{claim,_claim,verify,first_time}'),
         ('{application,reconciler}', '1.0', NULL, '{complete,fail,release,checkpoint,extend}'),
-        ('{application}',            '1.1', NULL, '{first_time_batch}' || ARRAY(
+        ('{application}',            '1.1', NULL, '{first_time_batch,run}'),
+        -- Only the portable run() has parts, which it calls with its caller's rights.
+        ('{application}',            '1.1', NULL, ARRAY(
             SELECT proname::text FROM pg_proc
-             WHERE pronamespace = 'idempotency'::regnamespace AND proname ~ '^(run$|_run)')),
+             WHERE pronamespace = 'idempotency'::regnamespace AND starts_with(proname, '_run_'))),
         ('{monitor}',                '1.0', NULL, '{metrics,_counters,_worker_status,_default_ttl}'),
         ('{monitor}',                '1.0', 'SELECT ON', '{stats,health,ttl_report}'),
         ('{support,reconciler}',     '1.0', 'SELECT ON', '{in_doubt}'),
@@ -31,7 +33,6 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
         ('{}',                       '1.0', 'SELECT ON', '{access}'),
         ('{}',                       '1.0', 'SELECT, INSERT, UPDATE, DELETE ON', '{policies}')
       ) v (levels, since, action, names), unnest(names) name
-     WHERE since = '1.0' OR to_regproc('idempotency.' || name) IS NOT NULL
 $$;
 
 -- Record a level as given or taken, then make the role's privileges match.

@@ -1,0 +1,57 @@
+# An updated database has the catalog of a fresh one, whoever updates it.
+use strict;
+use warnings;
+
+use Test::More;
+use UpdateTest qw(start_server new_database catalog @EDITIONS %INSTALL_OLD %INSTALL %UPDATE $RELEASE);
+
+my $node = start_server('catalog');
+$node->safe_psql('postgres', 'CREATE ROLE deployer IN ROLE portable; CREATE ROLE admin SUPERUSER; CREATE ROLE app');
+
+my $generous = 'ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO app WITH GRANT OPTION;
+	ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app, PUBLIC;';
+my %updaters = (extension => [qw(extension admin)], portable => [qw(portable deployer admin)]);
+
+# All that a caller of a function depends on.
+my $signatures = q{
+	SELECT proname, pg_get_function_arguments(oid), pg_get_function_result(oid)
+	  FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace};
+
+for my $edition (@EDITIONS)
+{
+	my $fresh = new_database($node, $edition, 'fresh', $INSTALL{$edition});
+	my $expected = catalog($node, $fresh);
+
+	is($node->safe_psql($fresh, 'SET ROLE app; SELECT idempotency.api_version()'), $RELEASE, "$edition: api_version");
+
+	for my $role (@{ $updaters{$edition} })
+	{
+		my $database = new_database($node, $edition, "by_$role", $INSTALL_OLD{$edition});
+
+		$node->safe_psql($database, "SET ROLE $role; $generous $UPDATE{$edition}");
+		is_deeply(catalog($node, $database), $expected, "$edition: updated by $role, it equals a fresh one");
+	}
+
+	# A call that is running as an update commits goes on to call the older
+	# release's internal functions.
+	my $old = new_database($node, $edition, 'old', $INSTALL_OLD{$edition});
+	my %now = map { $_ => 1 } split /\n/x, $node->safe_psql($fresh, $signatures);
+	is_deeply([ grep { !$now{$_} } split /\n/x, $node->safe_psql($old, $signatures) ],
+		[], "$edition: every function of 1.0 is still there, internal ones too");
+
+	my $before = catalog($node, $old);
+	$node->safe_psql($old, "SET ROLE $edition; BEGIN; $UPDATE{$edition} ROLLBACK");
+	is_deeply(catalog($node, $old), $before, "$edition: an update rolls back with its transaction");
+
+	my %names = map { /^(?:function|type)\|idempotency\."?([a-z]\w*)/x ? ($1 => 1) : () } @{$expected};
+	delete @names{ map { /^\w+\|idempotency\."?(\w+)/x } @{$before} };
+	cmp_ok(scalar keys %names, '>', 0, "$edition: there are new names");
+	for my $name (sort keys %names)
+	{
+		$node->psql($old, "BEGIN; CREATE FUNCTION idempotency.$name(text, text) RETURNS boolean RETURN true; $UPDATE{$edition}",
+			stderr => \my $stderr);
+		like($stderr, qr/needs\ the\ name\ idempotency\.$name,/x, "$edition: a user's own $name is not replaced");
+	}
+}
+
+done_testing();
