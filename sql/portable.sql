@@ -27,9 +27,11 @@ FOR look IN 1..2 LOOP
             HINT = 'Update it with ALTER EXTENSION pg_idempotency UPDATE, or follow docs/editions.md to change the edition.';
     END IF;
 
-    installed := CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END;
-    installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
-                                    FROM '''(\d+\.\d+)'''), installed);
+    IF has_schema_privilege(to_regnamespace('idempotency'), 'USAGE') THEN
+        installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
+                                        FROM '''(\d+\.\d+)'''),
+                              CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
+    END IF;
     IF installed = '1.1' THEN
         PERFORM set_config('search_path', callers_path, true);
         RETURN;
@@ -70,7 +72,7 @@ DECLARE
     problem text;
     remedy text;
 BEGIN
-    IF to_regproc('idempotency._request') IS NOT NULL THEN
+    IF EXISTS (SELECT FROM pg_proc WHERE (pronamespace, proname) = (home.oid, '_request')) THEN
         problem := 'It holds the portable edition.';
         remedy := 'To change the edition and keep the keys, follow docs/editions.md.';
     ELSIF home.nspowner <> ALL (trusted) THEN
@@ -2145,9 +2147,11 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
       FROM (VALUES
         ('{application}',            '1.0', NULL, '{claim,_claim,verify,first_time}'),
         ('{application,reconciler}', '1.0', NULL, '{complete,fail,release,checkpoint,extend}'),
-        ('{application}',            '1.1', NULL, '{first_time_batch}' || ARRAY(
+        ('{application}',            '1.1', NULL, '{first_time_batch,run}'),
+        -- Only the portable run() has parts, which it calls with its caller's rights.
+        ('{application}',            '1.1', NULL, ARRAY(
             SELECT proname::text FROM pg_proc
-             WHERE pronamespace = 'idempotency'::regnamespace AND proname ~ '^(run$|_run)')),
+             WHERE pronamespace = 'idempotency'::regnamespace AND starts_with(proname, '_run_'))),
         ('{monitor}',                '1.0', NULL, '{metrics,_counters,_worker_status,_default_ttl}'),
         ('{monitor}',                '1.0', 'SELECT ON', '{stats,health,ttl_report}'),
         ('{support,reconciler}',     '1.0', 'SELECT ON', '{in_doubt}'),
@@ -2159,7 +2163,6 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
         ('{}',                       '1.0', 'SELECT ON', '{access}'),
         ('{}',                       '1.0', 'SELECT, INSERT, UPDATE, DELETE ON', '{policies}')
       ) v (levels, since, action, names), unnest(names) name
-     WHERE since = '1.0' OR to_regproc('idempotency.' || name) IS NOT NULL
 $$;
 
 -- Record a level as given or taken, then make the role's privileges match.

@@ -9,7 +9,7 @@ DECLARE
     problem text;
     remedy text;
 BEGIN
-    IF to_regproc('idempotency._request') IS NOT NULL THEN
+    IF EXISTS (SELECT FROM pg_proc WHERE (pronamespace, proname) = (home.oid, '_request')) THEN
         problem := 'It holds the portable edition.';
         remedy := 'To change the edition and keep the keys, follow docs/editions.md.';
     ELSIF home.nspowner <> ALL (trusted) THEN

@@ -27,9 +27,11 @@ FOR look IN 1..2 LOOP
             HINT = 'Update it with ALTER EXTENSION pg_idempotency UPDATE, or follow docs/editions.md to change the edition.';
     END IF;
 
-    installed := CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END;
-    installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
-                                    FROM '''(\d+\.\d+)'''), installed);
+    IF has_schema_privilege(to_regnamespace('idempotency'), 'USAGE') THEN
+        installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
+                                        FROM '''(\d+\.\d+)'''),
+                              CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
+    END IF;
     IF installed = '@VERSION@' THEN
         PERFORM set_config('search_path', callers_path, true);
         RETURN;
