@@ -43,4 +43,21 @@ $node->safe_psql('postgres', q{CALL move(); SELECT setval('finished', 1)});
 $_->finish for @watchers;
 is($_, q{}, 'a duplicate always finds the running owner') for @errors;
 
+# An old snapshot keeps every dead version's index entry in the way.
+my $reader = $node->background_psql('postgres');
+$reader->query_safe('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1');
+is( $node->safe_psql(
+		'postgres', <<~'SQL'),
+		DO $$ BEGIN
+		    FOR i IN 1..300 LOOP
+		        ASSERT idempotency.first_time('s', 'gone') AND idempotency.forget('s', 'gone');
+		        COMMIT;
+		    END LOOP;
+		END $$;
+		SELECT outcome FROM idempotency.claim('s', 'gone', NULL);
+		SQL
+	'acquired',
+	'a key is free behind hundreds of dead versions');
+$reader->quit;
+
 done_testing();

@@ -29,6 +29,8 @@ for my $call (
 	"claim('states', 'new', NULL)",
 	"claim('states', 'completed', sha256('request'), 'pay')",
 	"first_time('states', 'new')",
+	"first_time_batch('states', '{new}')",
+	"run('states', 'new', '1', 'jsonb_strip_nulls')",
 	"recover('states', 'in_doubt')",
 	"complete('states', 'running', '$TOKEN')",
 	"fail('states', 'running', '$TOKEN')",
@@ -49,6 +51,11 @@ $primary->wait_for_catchup($standby);
 is($standby->safe_psql('postgres', "SELECT outcome FROM idempotency.verify('shop', 'open', NULL)"),
 	'in_progress', 'the standby sees a claim that is open on the primary');
 $unfinished->quit;
+
+$primary->safe_psql('postgres', "SELECT idempotency.run('shop', 'ran', '[1]', 'jsonb_strip_nulls')");
+$primary->wait_for_catchup($standby);
+is($standby->safe_psql('postgres', "SELECT outcome, result FROM idempotency.verify('shop', 'ran', idempotency.fingerprint('[1]'))"),
+	'replay|[1]', 'the standby replays what run has stored');
 
 $primary->safe_psql('postgres', "ALTER SYSTEM SET synchronous_standby_names = '*'");
 $primary->restart;

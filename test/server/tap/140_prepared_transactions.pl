@@ -16,8 +16,9 @@ sub claims
 		'postgres', qq{
 		SET lock_timeout = '1s';
 		SELECT string_agg(outcome || coalesce(' ' || result::text, ''), ', ' ORDER BY n)
-		  FROM unnest('{new,event,finishing,released,expired}'::text[]) WITH ORDINALITY k (key, n),
-			   idempotency.claim('$scope', key, NULL, wait => '10 ms')});
+		  FROM unnest('{new,event,finishing,released,expired,ran}'::text[]) WITH ORDINALITY k (key, n),
+			   idempotency.claim('$scope', key, CASE key WHEN 'ran' THEN idempotency.fingerprint('3') END,
+								 wait => '10 ms')});
 }
 
 for my $scope (qw(kept undone))
@@ -32,12 +33,13 @@ for my $scope (qw(kept undone))
 		  FROM unnest('{new,released,expired}'::text[]) key, idempotency.claim('$scope', key, NULL);
 		SELECT idempotency.first_time('$scope', 'event');
 		SELECT idempotency.complete('$scope', 'finishing', '$TOKEN', '2');
+		SELECT idempotency.run('$scope', 'ran', '3', 'jsonb_strip_nulls');
 		PREPARE TRANSACTION '$scope';});
 }
 
 for my $when ('once prepared', 'after a crash')
 {
-	is(claims($_), join(', ', ('in_progress') x 5), "$when: the keys of \"$_\" are in progress") for qw(kept undone);
+	is(claims($_), join(', ', ('in_progress') x 6), "$when: the keys of \"$_\" are in progress") for qw(kept undone);
 	is(sqlstate($node, 'postgres', "SELECT idempotency.first_time('kept', 'event', wait => '10 ms')"),
 		'ID003', "$when: first_time does not call the message handled");
 	is( $node->safe_psql(
@@ -52,7 +54,7 @@ for my $when ('once prepared', 'after a crash')
 }
 
 $node->safe_psql('postgres', "COMMIT PREPARED 'kept'; ROLLBACK PREPARED 'undone'");
-is(claims('kept'), 'replay 1, replay, replay 2, replay 1, replay 1', 'COMMIT PREPARED records the results');
-is(claims('undone'), 'acquired, acquired, in_doubt, acquired, acquired', 'ROLLBACK PREPARED leaves no trace');
+is(claims('kept'), 'replay 1, replay, replay 2, replay 1, replay 1, replay 3', 'COMMIT PREPARED records the results');
+is(claims('undone'), 'acquired, acquired, in_doubt, acquired, acquired, acquired', 'ROLLBACK PREPARED leaves no trace');
 
 done_testing();

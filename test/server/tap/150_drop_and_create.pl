@@ -54,18 +54,26 @@ is(pay('a') . q{ } . pay('c'), 'acquired|1 acquired|1', 'so they are within the 
 $session->query_safe('ROLLBACK');
 is(pay('a') . q{ } . pay('c'), 'in_progress|1 acquired|1', 'and the old ones again after a rollback');
 
-# A claim that was already waiting for the table's lock when it was dropped.
-# PostgreSQL does not lock functions, so it may find its own function gone.
-$session->query_safe('\set VERBOSITY terse');
+# A call that was already waiting for the table's lock when it was dropped.
+# Outside FROM, a row names its type, which is gone too.
+my %behind_the_drop = (
+	"outcome FROM idempotency.claim('shop', 'a', NULL)" => 'acquired',
+	"outcome FROM idempotency.verify('shop', 'a', NULL)" => 'available',
+	"outcome FROM idempotency.run('shop', 'a', '1', 'jsonb_strip_nulls')" => 'acquired',
+	"key FROM idempotency.first_time_batch('shop', '{a}')" => 'a',
+	"idempotency.first_time('shop', 'a')" => 't',
+	"idempotency.claim('shop', 'a', NULL)" => 'ERROR:  55000');
 my $dropper = $node->background_psql('postgres');
-$dropper->query_safe('BEGIN; DROP EXTENSION pg_idempotency; CREATE EXTENSION pg_idempotency;');
-$session->query_until(qr/sent/x, "\\echo sent\nSELECT 'got ' || outcome FROM idempotency.claim('shop', 'a', NULL);\n");
-wait_until($node, 'postgres', "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query ~ 'got'");
-$dropper->query_safe('COMMIT');
+for my $call (sort keys %behind_the_drop)
+{
+	$dropper->query_safe('BEGIN; LOCK idempotency.idempotency_keys');
+	$session->query_until(qr/sent\n/x, "\\echo sent\nSELECT $call;\n");
+	wait_until($node, 'postgres', "SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
+	$dropper->query_safe('DROP EXTENSION pg_idempotency; CREATE EXTENSION pg_idempotency; COMMIT');
+	like($session->query(q{}) . $session->{stderr}, qr/(?:^|\s)\Q$behind_the_drop{$call}\E$/x, "behind the drop: $call");
+	$session->{stderr} = q{};
+}
 $dropper->quit;
-my $raced = $session->query(q{}) . $session->{stderr};
-$session->{stderr} = q{};
-like($raced, qr/got\ acquired|cache\ lookup\ failed\ for\ function/x, 'a claim behind the drop uses the new table, or fails cleanly');
 is(pay('d'), 'acquired|1', 'and its connection goes on');
 
 $session->quit;

@@ -74,18 +74,47 @@ is( $node->safe_psql('postgres', "SELECT change FROM audit WHERE key = 'expired'
 		'UPDATE processing completed', 'DELETE completed'),
 	'row triggers fire for the claim, the checkpoint, the finish and the purge');
 
+$node->safe_psql(
+	'postgres', qq{
+	CREATE TRIGGER audit_state AFTER UPDATE OF state ON $keys FOR EACH ROW EXECUTE FUNCTION audit();
+	ALTER TABLE $keys DISABLE TRIGGER audit_before, DISABLE TRIGGER audit_after;
+	SELECT idempotency.claim('shop', 'column', NULL, token => '$TOKEN');
+	SELECT idempotency.checkpoint('shop', 'column', '$TOKEN', '1');
+	SELECT idempotency.complete('shop', 'column', '$TOKEN');
+	DROP TRIGGER audit_state ON $keys;
+	ALTER TABLE $keys ENABLE TRIGGER audit_before, ENABLE TRIGGER audit_after;
+	SELECT idempotency.run('shop', 'run', '1', 'jsonb_strip_nulls');});
+is( $node->safe_psql('postgres', "SELECT change FROM audit WHERE key = 'column'"),
+	'AFTER UPDATE processing completed',
+	'a trigger on a column fires when that column changes');
+is( $node->safe_psql('postgres', "SELECT change FROM audit WHERE key = 'run' ORDER BY n"),
+	"BEFORE INSERT completed\nAFTER INSERT completed",
+	'run writes a new key once');
+
+my (undef, undef, $refusal) = $node->psql(
+	'postgres', qq{
+	\\set VERBOSITY verbose
+	BEGIN;
+	CREATE TRIGGER referring AFTER INSERT ON $keys REFERENCING NEW TABLE AS added FOR EACH ROW EXECUTE FUNCTION audit();
+	SELECT idempotency.first_time('shop', 'referring');});
+like($refusal, qr/55000.*Row\ trigger\ "referring"\ has\ a\ REFERENCING/xs, 'a row trigger with a transition table is refused by name');
+
 # A trigger that swallows or refuses a write must never yield a phantom owner.
-for my $veto ('RETURN NULL', 'RAISE check_violation')
+my %vetoes = ('RETURN NULL' => '55000', 'RAISE check_violation' => '23514');
+for my $veto (sort keys %vetoes)
 {
 	$node->safe_psql('postgres',
 		"CREATE OR REPLACE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN $veto; END'");
 	for my $call (
 		"claim('shop', 'vetoed', NULL)",
 		"first_time('shop', 'vetoed')",
+		"first_time_batch('shop', '{vetoed}')",
+		"run('shop', 'vetoed', '1', 'jsonb_strip_nulls')",
+		"import_key('shop', 'vetoed', NULL)",
 		"claim('states', 'released', sha256('request'), 'pay')",
 		"complete('states', 'running', '$TOKEN')")
 	{
-		isnt(sqlstate($node, 'postgres', "SELECT idempotency.$call"), '00000', "$veto in a trigger fails $call");
+		is(sqlstate($node, 'postgres', "SELECT idempotency.$call"), $vetoes{$veto}, "$veto in a trigger fails $call");
 	}
 }
 

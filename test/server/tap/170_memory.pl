@@ -13,6 +13,7 @@ my $tolerance = 64 * 1024;
 $node->safe_psql(
 	'postgres', q{
 	INSERT INTO idempotency.policies VALUES ('op1', '1 h', '1 h');
+	CREATE FUNCTION echo(request jsonb) RETURNS jsonb LANGUAGE sql AS 'SELECT request';
 	CREATE FUNCTION memory() RETURNS bigint VOLATILE
 		RETURN (SELECT sum(total_bytes) FROM pg_backend_memory_contexts);
 
@@ -37,6 +38,8 @@ $node->safe_psql(
 					idempotency.first_time('queue', i::text, ttl => '1 ms');
 			CONTINUE WHEN i % 100 <> 0;
 
+			PERFORM idempotency.run('run', i::text, '1', 'echo'),
+					idempotency.first_time_batch('many', ARRAY[i::text, 'old']);
 			PERFORM idempotency.claim('doubt', i::text, NULL, lease => '1 us');
 			UPDATE idempotency.policies SET ttl = ttl;
 			COMMIT;
@@ -81,14 +84,30 @@ is_flat(during_statement("idempotency.first_time('batch', i::text)"), 'first_tim
 is_flat(during_statement("NOT idempotency.first_time('batch', i::text)"), 'and of the same keys again');
 is_flat(during_statement("(SELECT outcome = 'acquired' FROM idempotency.claim('claims', i::text, NULL))"),
 	'50,000 claims in one statement');
+is_flat(during_statement("(SELECT outcome = 'acquired' FROM idempotency.run('runs', i::text, '1', 'echo'))"),
+	'50,000 runs in one statement');
 
 is( $node->safe_psql(
 		'postgres', q{
 		BEGIN;
 		SELECT count(*) FROM generate_series(1, 50000) i WHERE idempotency.first_time('locks', i::text);
+		SELECT count(*) FROM generate_series(1, 100000) i, idempotency.run('run locks', i::text, '1', 'jsonb_strip_nulls')
+		 WHERE outcome = 'acquired';
 		SELECT count(*) < 20 FROM pg_locks WHERE pid = pg_backend_pid();
 		COMMIT;}),
-	"50000\nt",
-	'a batch holds no lock for each key');
+	"50000\n100000\nt",
+	'neither first_time nor run keeps a lock for each key');
+
+is( $node->safe_psql(
+		'postgres', q{
+		SET idempotency.max_result_size = '16MB';
+		ALTER TABLE idempotency.idempotency_keys ALTER body SET STORAGE EXTERNAL;
+		SELECT count(idempotency.complete('large', 'k', token, body => repeat('x', 16000000)::bytea))
+		  FROM idempotency.claim('large', 'k', NULL);
+		SET temp_file_limit = 0;
+		SELECT outcome, length(body) FROM idempotency.claim('large', 'k', NULL);
+		SELECT length((idempotency.verify('large', 'k', NULL)).body);}),
+	"1\nreplay|16000000\n16000000",
+	'a replay of 16 MB writes no temporary file');
 
 done_testing();
