@@ -391,11 +391,6 @@ COMMENT ON FUNCTION idempotency._check_writable IS 'internal: refuse a read-only
 -- Functions whose names begin with an underscore are internal.  They rely on the
 -- search path that the entry points set, which lets those in SQL be inlined.
 
--- The same span in hours, which daylight saving time cannot stretch.
-CREATE OR REPLACE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
-    RETURN span - date_trunc('day', span) + interval '24 h' *
-           (360 * date_part('year', span) + 30 * date_part('month', span) + date_part('day', span));
-
 -- Without the library the settings are placeholders, which hold any text.
 CREATE OR REPLACE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
     RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''), fallback);
@@ -410,23 +405,6 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
 
-CREATE OR REPLACE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
-    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
-BEGIN
-    IF is_null THEN
-        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
-    END IF;
-    RETURN true;
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
-    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
-BEGIN
-    IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255) IS NOT TRUE THEN
-        PERFORM idempotency._check_text('scope', scope), idempotency._check_text('key', key);
-    END IF;
-END $$;
-
 CREATE OR REPLACE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
     RETURNS void IMMUTABLE LANGUAGE plpgsql AS $$
 BEGIN
@@ -439,23 +417,6 @@ BEGIN
     ELSIF operation IS NULL OR octet_length(operation) > 255 THEN
         PERFORM idempotency._check_text('operation', operation, 0);
     END IF;
-END $$;
-
--- A ttl, lease or wait, checked and in hours.
-CREATE OR REPLACE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
-    IMMUTABLE STRICT LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT isfinite(span) THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('%s must be finite', argument);
-    ELSIF argument = 'wait' AND span < '0' THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'wait must not be negative';
-    ELSIF argument <> 'wait' AND span <= '0' THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('%s must be positive', argument);
-    ELSIF span > '100 years' THEN
-        RAISE program_limit_exceeded USING
-            MESSAGE = format('%s is too long', argument), DETAIL = 'The limit is 100 years.';
-    END IF;
-    RETURN idempotency._in_hours(span);
 END $$;
 
 -- Fill in a missing ttl or lease from the policy, else from the setting.
@@ -489,27 +450,58 @@ BEGIN
     END IF;
 END $$;
 
--- Also refuses the calls that would turn out not to write.
-CREATE OR REPLACE FUNCTION idempotency._check_writable(call text) RETURNS void
+-- What is stored must be fit to send again.  As text, a byte of a body takes two,
+-- a byte of a string six at most, and the number 1e131071 has 131,072 digits.
+CREATE OR REPLACE FUNCTION idempotency._check_payload(argument text, value jsonb, body bytea) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
+DECLARE
+    json_bytes bigint := idempotency._json_size(value);
+    body_bytes bigint := coalesce(octet_length(body), 0);
+    room bigint := 1000000000 - 2 * body_bytes;
+    digits bigint;
 BEGIN
-    IF current_setting('transaction_read_only')::boolean THEN
-        RAISE read_only_sql_transaction USING
-            MESSAGE = format('cannot execute idempotency.%s() in a read-only transaction', call);
+    PERFORM idempotency._check_size(argument, json_bytes + body_bytes);
+    IF 15000 * json_bytes <= room THEN
+        RETURN;
+    END IF;
+
+    -- The third and fourth bytes that are sent hold the weight, in base 10,000.
+    SELECT coalesce(sum(scale(n) + CASE WHEN abs(n) < 1 THEN 0 ELSE
+               4 * (256 * get_byte(numeric_send(n), 2) + get_byte(numeric_send(n), 3)) END), 0)
+      INTO digits
+      FROM (SELECT leaf::numeric FROM (SELECT jsonb_path_query(value, 'strict $.**{last}')) leaves (leaf)
+             WHERE jsonb_typeof(leaf) = 'number') numbers (n);
+    IF digits > room OR (digits + 6 * json_bytes > room AND octet_length(value::text) > room) THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too large', argument),
+            DETAIL = 'As text it has over 1000000000 bytes, and could not be sent again.',
+            HINT = 'Store less. A number is sent with all its digits, and no exponent.';
     END IF;
 END $$;
 
-COMMENT ON FUNCTION idempotency._in_hours IS 'internal: an interval with 24-hour days and 30-day months';
 COMMENT ON FUNCTION idempotency._setting IS 'internal: a setting, or its default';
 COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
-COMMENT ON FUNCTION idempotency._check_not_null IS 'internal: refuse a null argument';
-COMMENT ON FUNCTION idempotency._check_key IS 'internal: refuse a bad scope or key';
 COMMENT ON FUNCTION idempotency._check_request IS 'internal: refuse a bad scope, key, fingerprint or operation';
-COMMENT ON FUNCTION idempotency._duration IS 'internal: refuse a bad ttl, lease or wait';
 COMMENT ON FUNCTION idempotency._apply_policy IS 'internal: the ttl and lease of a claim';
 COMMENT ON FUNCTION idempotency._json_size IS 'internal: the uncompressed size of a jsonb value';
 COMMENT ON FUNCTION idempotency._check_size IS 'internal: refuse a payload over idempotency.max_result_size';
-COMMENT ON FUNCTION idempotency._check_writable IS 'internal: refuse a read-only transaction';
+COMMENT ON FUNCTION idempotency._check_payload IS 'internal: refuse a payload that is too large to store or to send';
+
+-- To the planner a user's index on (scope, subject) can look as good as the
+-- primary key, and each call would then read its whole scope.  So a query for
+-- one key adds
+--
+--     AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+--
+-- which is true of that key.  The primary key settles it and pays this cost
+-- once; any other index must check it again, and pays twice.
+CREATE OR REPLACE FUNCTION idempotency._by_primary_key(scope text) RETURNS text
+    STABLE PARALLEL SAFE COST 1000 LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN scope;
+END $$;
+
+COMMENT ON FUNCTION idempotency._by_primary_key IS 'internal: steers a query for one key to the primary key';
 
 -- SQL cannot see another transaction's uncommitted row, and an INSERT waits for
 -- it.  So whoever acquires a key announces that with an advisory lock, which a
@@ -540,6 +532,9 @@ CREATE OR REPLACE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
     RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
 
 -- Announce that this transaction is acquiring a key; false if another one is.
+--
+-- A try also fails at the instant when someone looks at the lock.  If it keeps
+-- failing, a stranger has the lock, and we go on without it.
 CREATE OR REPLACE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
@@ -548,20 +543,22 @@ DECLARE
     counter constant text := 'idempotency_portable.keys_locked';
     held integer := coalesce(nullif(current_setting(counter, true), ''), '0');
 BEGIN
-    IF held >= 32 THEN
-        PERFORM pg_advisory_xact_lock_shared(idempotency._batch_lock(scope));
-        RETURN NOT idempotency._key_is_locked(lock);
-    END IF;
-
-    -- The try also fails at the instant when someone looks at the lock.
-    WHILE NOT pg_try_advisory_xact_lock(lock) LOOP
-        IF idempotency._key_is_locked(lock) THEN
+    FOR try IN 1 .. 100 LOOP
+        IF held >= 32 THEN
+            IF pg_try_advisory_xact_lock_shared(idempotency._batch_lock(scope)) OR held > 32 THEN
+                RETURN NOT idempotency._key_is_locked(lock);
+            END IF;
+        ELSIF pg_try_advisory_xact_lock(lock) THEN
+            RETURN set_config(counter, (held + 1)::text, true) IS NOT NULL;
+        ELSIF idempotency._key_is_locked(lock) THEN
             RETURN false;
         END IF;
         PERFORM pg_sleep(0.001);
     END LOOP;
-    held := set_config(counter, (held + 1)::text, true);
-    RETURN true;
+
+    -- Counting past 32 spares the rest of a batch this delay.
+    PERFORM set_config(counter, (held + 1)::text, true);
+    RETURN NOT idempotency._key_is_locked(lock);
 END $$;
 
 -- The locks of the keys whose work run() is doing, innermost first.
@@ -605,7 +602,7 @@ IF installed IS NULL THEN
 -- them when it reshards it.
 CREATE TYPE idempotency._record AS (
     ours boolean,  -- processing, and written by this transaction
-    change text,   -- the fate of a transaction that has changed or locked the row
+    change text,   -- 'open' if another transaction has changed or locked the row, or 'acquiring'
     created_at timestamptz, purge_after timestamptz, token uuid, attempt integer,
     takeover boolean, erased boolean, scope text, key text, operation text, fingerprint bytea,
     subject text, lease_until timestamptz, expires_at timestamptz, status integer, state text,
@@ -615,10 +612,63 @@ CREATE TYPE idempotency._record AS (
 COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 END IF;
 
-CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
-    RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
-    SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
-$$;
+-- Take the table's lock for writing before reading.  A REINDEX that came between
+-- the two would wait for our read, and our write for it.  Citus would send LOCK
+-- to every node.
+CREATE OR REPLACE FUNCTION idempotency._open() RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('citus.version', true) IS NULL THEN
+        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+    END IF;
+    RETURN true;
+END $$;
+
+-- Look a key up without locking it.  While it is being acquired, by another
+-- transaction or by a run() that we are inside, its record says nothing.
+CREATE OR REPLACE FUNCTION idempotency._find(scope text, key text) RETURNS idempotency._record
+    LANGUAGE plpgsql AS $$
+DECLARE
+    lock bigint := idempotency._key_lock(scope, key);
+    seen idempotency._record;
+    acquiring idempotency._record;
+BEGIN
+    LOOP
+        -- A visible row whose xmin is open was written by this transaction.
+        SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
+               CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin
+                     AND k.xmax IS DISTINCT FROM pg_current_xact_id_if_assigned()::xid
+                    THEN idempotency._fate(k.xmax) END,
+               k.*
+          INTO seen FROM idempotency.idempotency_keys k
+         WHERE k.scope = _find.scope AND k.key = _find.key
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(_find.scope), _find.key);
+        EXIT WHEN seen.change IS DISTINCT FROM 'unseen';
+        IF idempotency._keeps_snapshot() THEN
+            RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
+        END IF;
+    END LOOP;
+
+    acquiring.change := 'acquiring';
+    acquiring.ours := seen.ours AND lock = ANY (idempotency._at_work());
+    IF acquiring.ours THEN
+        RETURN acquiring;
+    ELSIF seen.state IN ('completed', 'failed') AND seen.expires_at > clock_timestamp() THEN
+        RETURN seen;
+    ELSIF (seen.state IS NULL OR seen.change = 'open') AND idempotency._key_is_locked(lock) THEN
+        RETURN acquiring;
+    END IF;
+    RETURN seen;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._has_row(scope text, key text) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM idempotency.idempotency_keys k
+      WHERE k.scope = _has_row.scope AND k.key = _has_row.key
+        AND (k.scope, k.key) >= (idempotency._by_primary_key(_has_row.scope), _has_row.key);
+    RETURN FOUND;
+END $$;
 
 CREATE OR REPLACE FUNCTION idempotency._write_was_cancelled() RETURNS void
     LANGUAGE plpgsql AS $$
@@ -669,46 +719,95 @@ BEGIN
            lease_until = new.lease_until, expires_at = new.expires_at,
            checkpoint = CASE WHEN new.checkpoint IS NOT NULL THEN k.checkpoint END,
            status = NULL, result = NULL, body = NULL
-     WHERE k.scope = new_scope AND k.key = new.key;
+     WHERE k.scope = new_scope AND k.key = new.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(new_scope), new.key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
 END $$;
 
-COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
+COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
+COMMENT ON FUNCTION idempotency._find IS 'internal: a key''s record, and who else is at it';
+COMMENT ON FUNCTION idempotency._has_row IS 'internal: whether a key has a row, expired or not';
 COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
 COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over a locked record';
 
--- The state machine.  A request has the shape of a record, and "call" is claim,
--- verify, recover or first_time.
+-- The life of a key, as extension/machine.c has it and under its names.  The
+-- _decide functions say what a call answers, and _apply_acquire what it writes.
+-- A request has the shape of a record, and "call" names the entry point.
 
--- The outcome that a committed record, or none, gives a request.
+CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
+    RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
+    SELECT idempotency._expired((k).state, (k).takeover, (k).expires_at, at)
+$$;
+
+-- The outcome table of docs/sql-reference.md, line by line.  A row that is being
+-- changed may be acquired here: only trying its lock tells whose change it is.
+CREATE OR REPLACE FUNCTION idempotency._decide_claim(
+    seen idempotency._record, request idempotency._record, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE
+        WHEN seen.change = 'acquiring' THEN 'in_progress'
+        WHEN seen.state IS NULL OR idempotency._is_expired(seen, at) THEN 'acquired'
+        WHEN seen.erased THEN 'erased'
+        WHEN seen.operation <> request.operation THEN 'mismatch'
+        -- An empty fingerprint, which only an import stores, matches every payload.
+        WHEN seen.fingerprint IS DISTINCT FROM request.fingerprint
+             AND seen.fingerprint IS DISTINCT FROM '' THEN 'mismatch'
+        WHEN seen.state IN ('completed', 'failed') THEN 'replay'
+        WHEN seen.state = 'released' OR seen.token = request.token THEN 'acquired'
+        WHEN seen.lease_until > at OR seen.ours THEN 'in_progress'
+        WHEN seen.takeover THEN 'acquired'
+        WHEN seen.change = 'open' THEN 'in_progress'
+        ELSE 'in_doubt'
+    END;
+END $$;
+
+-- What a claim would answer, for a caller that acquires nothing.
+CREATE OR REPLACE FUNCTION idempotency._decide_verify(
+    seen idempotency._record, request idempotency._record, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT replace(idempotency._decide_claim(seen, request, at), 'acquired',
+                   CASE WHEN (seen).change = 'open' THEN 'in_progress' ELSE 'available' END)
+$$;
+
+-- Acquire the key if it is in doubt, and this transaction has not written it.
+-- Otherwise answer as verify would, given the record's own request.
+CREATE OR REPLACE FUNCTION idempotency._decide_recover(seen idempotency._record, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    original idempotency._record;
+BEGIN
+    IF seen.ours IS NOT TRUE AND idempotency._in_doubt(seen.state, seen.takeover, seen.lease_until, at) THEN
+        RETURN 'acquired';
+    END IF;
+    original.operation := seen.operation;
+    original.fingerprint := seen.fingerprint;
+    RETURN idempotency._decide_verify(seen, original, at);
+END $$;
+
 CREATE OR REPLACE FUNCTION idempotency._decide(
     call text, old idempotency._record, request idempotency._record, at timestamptz)
     RETURNS text IMMUTABLE LANGUAGE sql AS $$
-    SELECT CASE
-        WHEN call = 'recover' AND (old).state = 'processing' AND NOT (old).takeover
-             AND (old).lease_until <= at THEN 'acquired'
-        WHEN (old).state IS NULL OR idempotency._is_expired(old, at)
-            THEN CASE WHEN call IN ('verify', 'recover') THEN 'available' ELSE 'acquired' END
-        WHEN (old).erased THEN 'erased'
-        -- An empty fingerprint, which only an import stores, matches every payload.
-        WHEN call <> 'recover' AND ((old).operation <> (request).operation
-                                    OR ((old).fingerprint IS DISTINCT FROM (request).fingerprint
-                                        AND (old).fingerprint IS DISTINCT FROM '')) THEN 'mismatch'
-        WHEN (old).state IN ('completed', 'failed') THEN 'replay'
-        WHEN (old).state = 'released' OR (old).token = (request).token
-             OR ((old).takeover AND (old).lease_until <= at)
-            THEN CASE WHEN call IN ('verify', 'recover') THEN 'available' ELSE 'acquired' END
-        WHEN (old).lease_until > at THEN 'in_progress'
-        ELSE 'in_doubt'
-    END
+    SELECT CASE call WHEN 'verify' THEN idempotency._decide_verify(old, request, at)
+                     WHEN 'recover' THEN idempotency._decide_recover(old, at)
+                     ELSE idempotency._decide_claim(old, request, at) END
 $$;
 
--- The record as it is once the request has acquired it.
-CREATE OR REPLACE FUNCTION idempotency._next_attempt(
+-- A token is current while its attempt is processing, spent once that has ended,
+-- and stale if the record is gone or has another token.
+CREATE OR REPLACE FUNCTION idempotency._decide_standing(k idempotency._record, token uuid, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT CASE WHEN (k).token IS DISTINCT FROM token OR idempotency._is_expired(k, at) THEN 'stale'
+                WHEN (k).state = 'processing' THEN 'current'
+                ELSE 'spent' END
+$$;
+
+-- The new owner's record.  first_time ends its attempt at once.
+CREATE OR REPLACE FUNCTION idempotency._apply_acquire(
     call text, old idempotency._record, request idempotency._record,
     ttl interval, lease interval, at timestamptz)
     RETURNS idempotency._record LANGUAGE plpgsql AS $$
@@ -731,6 +830,7 @@ BEGIN
         new := old;
         new.attempt := old.attempt + (old.token IS DISTINCT FROM request.token)::integer;
         new.takeover := request.takeover;
+        -- A claim says what an imported key's request is; recover has none.
         IF call <> 'recover' THEN
             new.fingerprint := request.fingerprint;
         END IF;
@@ -781,108 +881,246 @@ BEGIN
     RETURN answer;
 END $$;
 
+COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
+COMMENT ON FUNCTION idempotency._decide_claim IS 'internal: the outcome of a claim';
+COMMENT ON FUNCTION idempotency._decide_verify IS 'internal: the outcome of verify()';
+COMMENT ON FUNCTION idempotency._decide_recover IS 'internal: the outcome of recover()';
 COMMENT ON FUNCTION idempotency._decide IS 'internal: the outcome that a record gives a request';
-COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: a record as it is once acquired';
+COMMENT ON FUNCTION idempotency._decide_standing IS 'internal: whether a token is current, spent or stale';
+COMMENT ON FUNCTION idempotency._apply_acquire IS 'internal: a record as it is once acquired';
 COMMENT ON FUNCTION idempotency._answer IS 'internal: the claim_result for an outcome';
 
--- Answer a request without waiting, and acquire the key if that is the answer.
+-- Nearly every call finds no row, a finished row that matches, or its own claim.
+-- These two answer just those cases, as the machine would, and leave it the rest.
 --
--- The first pass only reads, so that other outcomes leave no trace.  To acquire,
--- it locks the record, or the key if there is none, and judges again.
-CREATE OR REPLACE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
+-- PL/pgSQL prepares each expression afresh in each transaction, and runs PERFORM
+-- as a whole query.  So they have few expressions, and build no _record.
+
+-- NULL unless this is a replay or a new key.  The arguments have been checked.
+CREATE OR REPLACE FUNCTION idempotency._claim_at_once(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, takeover boolean, subject text, token uuid)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    answer idempotency.claim_result;
+    has_row boolean;
+    policy_ttl interval;
+    policy_lease interval;
+    state text := 'processing';
+    at timestamptz;
+    lease_until timestamptz;
+    expires_at timestamptz;
+    purge_after timestamptz;
+BEGIN
+    IF call = 'verify' OR idempotency._open() THEN
+        SELECT CASE WHEN k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
+                     AND k.operation = operation AND k.fingerprint IS NOT DISTINCT FROM fingerprint THEN 'replay' END,
+               NULL::uuid, k.attempt, k.state, k.result, k.status, k.body, NULL::jsonb, NULL::interval,
+               k.created_at, k.expires_at
+          INTO answer FROM idempotency.idempotency_keys k
+         WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+    END IF;
+    IF FOUND THEN
+        RETURN CASE WHEN answer.expires_at > clock_timestamp() THEN answer END;
+    ELSIF call IN ('verify', 'recover') THEN
+        IF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
+            answer.outcome := 'available';
+            answer.attempt := 1;
+        END IF;
+        RETURN answer;
+    ELSIF idempotency._keeps_snapshot() OR NOT idempotency._announce(scope, key)
+          OR idempotency._batch_is_open(idempotency._batch_lock(scope)) THEN
+        RETURN NULL;
+    END IF;
+
+    -- A row may have come before we had the lock, and the insert would wait for its owner.
+    SELECT EXISTS (SELECT FROM idempotency.idempotency_keys k
+                    WHERE k.scope = scope AND k.key = key
+                      AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)),
+           p.ttl, p.lease
+      INTO has_row, policy_ttl, policy_lease
+      FROM (SELECT) one LEFT JOIN idempotency.policies p ON p.operation = operation;
+    IF has_row THEN
+        RETURN NULL;
+    END IF;
+    ttl := coalesce(ttl, idempotency._duration('ttl', coalesce(
+               policy_ttl, nullif(current_setting('idempotency.default_ttl', true), '')::interval)), '24 h');
+    lease := coalesce(lease, idempotency._duration('lease', coalesce(
+                 policy_lease, nullif(current_setting('idempotency.default_lease', true), '')::interval)), '60 s');
+    IF call = 'first_time' THEN
+        state := 'completed';
+        lease := '0';
+    END IF;
+
+    at := clock_timestamp();
+    token := coalesce(token, gen_random_uuid());
+    lease_until := at + lease;
+    expires_at := lease_until + ttl;
+    purge_after := date_bin('1 s', at + ttl, timestamptz 'epoch');
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
+            created_at, purge_after, lease_until, expires_at)
+    VALUES (scope, key, operation, fingerprint, subject, state, token, 1, takeover, false,
+            at, purge_after, lease_until, expires_at)
+    ON CONFLICT DO NOTHING;
+    RETURN CASE WHEN FOUND THEN ROW('acquired', token, 1, state, NULL, NULL, NULL, NULL, NULL, at, expires_at)
+                                ::idempotency.claim_result END;
+END $$;
+
+-- False unless a small result has ended an attempt whose row nobody has locked,
+-- so that the clock was not read before a wait.  Only good arguments find a row.
+CREATE OR REPLACE FUNCTION idempotency._end_at_once(
+    ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
+    RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    at timestamptz;
+BEGIN
+    IF idempotency._json_size(result) + coalesce(octet_length(body), 0)
+       > least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
+       OR current_setting('transaction_read_only') = 'on' OR NOT idempotency._open() THEN
+        RETURN false;
+    END IF;
+
+    -- The sum is done in UTC, where a day has 24 hours.
+    at := clock_timestamp();
+    UPDATE idempotency.idempotency_keys k
+       SET state = ending, result = result, status = status, body = body, checkpoint = NULL, lease_until = at,
+           expires_at = timezone(interval '0', timezone(interval '0', at) + (k.expires_at - k.lease_until))
+     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+       AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
+    RETURN FOUND;
+END $$;
+
+COMMENT ON FUNCTION idempotency._claim_at_once IS 'internal: answer a replay or acquire a new key';
+COMMENT ON FUNCTION idempotency._end_at_once IS 'internal: end an attempt that nothing stands in the way of';
+
+-- Carry out a decision to acquire a key that has no row.  NULL if it has one now.
+CREATE OR REPLACE FUNCTION idempotency._acquire_new(
+    call text, request idempotency._record, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    new idempotency._record;
+    inserted boolean;
+BEGIN
+    IF NOT idempotency._announce(request.scope, request.key) THEN
+        RETURN idempotency._answer('in_progress', NULL, NULL);
+    END IF;
+
+    -- A row that was in the way is found by the next pass, unless it was purged
+    -- at once, or there never was one.
+    FOR pass IN 1 .. 10 LOOP
+        IF idempotency._has_row(request.scope, request.key) THEN
+            RETURN NULL;
+        END IF;
+        new := idempotency._apply_acquire(call, NULL, request, ttl, lease, clock_timestamp());
+        -- An old snapshot may hide a record that its owner is changing.
+        inserted := CASE WHEN idempotency._keeps_snapshot()
+                           OR idempotency._batch_is_open(idempotency._batch_lock(request.scope))
+                         THEN idempotency._insert_or_give_up(new) ELSE idempotency._insert(new) END;
+        IF inserted THEN
+            RETURN idempotency._answer('acquired', new, new.created_at);
+        ELSIF inserted IS NULL THEN
+            RETURN idempotency._answer('in_progress', NULL, NULL);
+        END IF;
+    END LOOP;
+    PERFORM idempotency._write_was_cancelled();
+END $$;
+
+-- The same for a row, which is locked and judged again.  NULL if it has gone.
+CREATE OR REPLACE FUNCTION idempotency._acquire(
+    call text, seen idempotency._record, request idempotency._record, ttl interval, lease interval)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     wanted_scope text := request.scope;
-    wanted_key text := request.key;
-    old idempotency._record;
-    new idempotency._record;
+    locked idempotency._record;
     at timestamptz;
     outcome text;
-    announced boolean := false;
-    locked boolean := false;
-    inserted boolean;
-    conflicts integer := 0;
 BEGIN
-    LOOP
-        IF NOT locked THEN
-            -- A visible row whose xmin is open was written by this transaction.
-            SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
-                   CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin THEN idempotency._fate(k.xmax) END,
-                   k.*
-              INTO old
-              FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key;
-            IF old.change = 'unseen' THEN
-                CONTINUE WHEN NOT idempotency._keeps_snapshot();
-                RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
-            END IF;
-        END IF;
-        at := clock_timestamp();
-        outcome := idempotency._decide(call, old, request, at);
+    SELECT false, NULL, k.* INTO locked FROM idempotency.idempotency_keys k
+     WHERE k.scope = wanted_scope AND k.key = request.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(wanted_scope), request.key)
+       FOR UPDATE SKIP LOCKED;
+    at := clock_timestamp();
+    IF NOT FOUND THEN
+        RETURN CASE WHEN idempotency._has_row(request.scope, request.key)
+                    THEN idempotency._answer('in_progress', seen, at) END;
+    END IF;
 
-        IF old.ours AND idempotency._key_lock(wanted_scope, wanted_key) = ANY (idempotency._at_work()) THEN
-            RETURN idempotency._answer('in_progress', NULL, at);
-        ELSIF old.change = 'open' AND outcome <> 'replay'
-           AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
-            RETURN idempotency._answer('in_progress', NULL, at);
-        ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND old.ours
-              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at) THEN
-            outcome := 'in_progress';
-        ELSIF outcome IN ('available', 'in_doubt') AND old.change = 'open' THEN
-            outcome := 'in_progress';
-        ELSIF outcome = 'available' AND old.state IS NULL
-              AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
-            outcome := 'in_progress';
-        END IF;
-        IF outcome <> 'acquired' THEN
-            RETURN idempotency._answer(outcome, old, at);
-        END IF;
-
-        IF locked THEN
-            new := idempotency._next_attempt(call, old, request, ttl, lease, at);
-            PERFORM idempotency._announce(wanted_scope, wanted_key), idempotency._replace(new);
-            RETURN idempotency._answer(outcome, new, at);
-        ELSIF old.state IS NOT NULL THEN
-            SELECT false, NULL, k.* INTO new
-              FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key
-               FOR UPDATE SKIP LOCKED;
-            IF FOUND THEN
-                old := new;
-                locked := true;
-            ELSIF EXISTS (SELECT FROM idempotency.idempotency_keys k
-                           WHERE k.scope = wanted_scope AND k.key = wanted_key) THEN
-                RETURN idempotency._answer('in_progress', old, at);
-            END IF;
-        ELSIF NOT announced THEN
-            announced := idempotency._announce(wanted_scope, wanted_key);
-            IF NOT announced THEN
-                RETURN idempotency._answer('in_progress', NULL, at);
-            END IF;
-        ELSE
-            new := idempotency._next_attempt(call, old, request, ttl, lease, at);
-            -- An old snapshot may hide a record that its owner is changing.
-            IF idempotency._keeps_snapshot() OR idempotency._batch_is_open(idempotency._batch_lock(wanted_scope)) THEN
-                inserted := idempotency._insert_or_give_up(new);
-            ELSE
-                inserted := idempotency._insert(new);
-            END IF;
-            IF inserted THEN
-                RETURN idempotency._answer(outcome, new, at);
-            ELSIF inserted IS NULL THEN
-                RETURN idempotency._answer('in_progress', NULL, at);
-            END IF;
-
-            -- The next pass finds the record that was in the way, unless it was
-            -- purged at once, or there never was one.
-            conflicts := conflicts + 1;
-            IF conflicts = 10 THEN
-                PERFORM idempotency._write_was_cancelled();
-            END IF;
-        END IF;
-    END LOOP;
+    outcome := idempotency._decide(call, locked, request, at);
+    IF outcome = 'acquired' THEN
+        locked := idempotency._apply_acquire(call, locked, request, ttl, lease, at);
+        PERFORM idempotency._announce(request.scope, request.key), idempotency._replace(locked);
+    END IF;
+    RETURN idempotency._answer(outcome, locked, at);
 END $$;
 
--- Check the arguments, then try until the answer is not in_progress or the
--- wait is over.
+-- Decide and act without waiting, over again if the row changes in between.
+-- Only an acquisition leaves a trace.
+CREATE OR REPLACE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    seen idempotency._record;
+    at timestamptz;
+    outcome text;
+    answer idempotency.claim_result;
+BEGIN
+    WHILE answer.outcome IS NULL LOOP
+        seen := idempotency._find(request.scope, request.key);
+        at := clock_timestamp();
+        outcome := idempotency._decide(call, seen, request, at);
+
+        IF outcome <> 'acquired' THEN
+            answer := idempotency._answer(outcome, seen, at);
+        ELSIF seen.state IS NULL THEN
+            answer := idempotency._acquire_new(call, request, ttl, lease);
+        ELSE
+            answer := idempotency._acquire(call, seen, request, ttl, lease);
+        END IF;
+    END LOOP;
+    RETURN answer;
+END $$;
+
+-- Try until the answer is not in_progress, or the wait is over.
+--
+-- Asleep we must hold no lock on the table, or whoever queued behind it would
+-- hold up the owner.  Only a rollback gives one back, so each try begins with a
+-- look in a subtransaction.  That writes nothing, and so takes no id.
+CREATE OR REPLACE FUNCTION idempotency._wait_for_key(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, wait interval, takeover boolean, subject text, token uuid)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    deadline timestamptz := clock_timestamp() + wait;
+    pause double precision := 0.002;
+    answer idempotency.claim_result;
+    ours boolean;
+BEGIN
+    LOOP
+        BEGIN
+            IF idempotency._open() THEN
+                answer := idempotency._request('verify', scope, key, fingerprint, operation, token => token);
+            END IF;
+            IF answer.outcome = 'in_progress' THEN
+                ours := (idempotency._find(scope, key)).ours;
+                RAISE SQLSTATE 'ID003';
+            END IF;
+        EXCEPTION WHEN SQLSTATE 'ID003' THEN
+        END;
+
+        IF answer.outcome = 'available' OR ours OR clock_timestamp() >= deadline THEN
+            answer := idempotency._request(call, scope, key, fingerprint, operation,
+                                           ttl, lease, NULL, takeover, subject, token);
+        END IF;
+        EXIT WHEN answer.outcome <> 'in_progress' OR ours OR clock_timestamp() >= deadline;
+        PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
+        pause := least(2 * pause, 0.05);
+    END LOOP;
+    RETURN answer;
+END $$;
+
+-- Check the arguments, and answer.
 --
 -- Here and in the owner's calls, a plan that was cached while the table was
 -- empty must still use the index.
@@ -894,49 +1132,59 @@ CREATE OR REPLACE FUNCTION idempotency._request(
 DECLARE
     request idempotency._record;
     answer idempotency.claim_result;
-    deadline timestamptz;
-    pause double precision := 0.002;
 BEGIN
-    PERFORM idempotency._check_request(scope, key, fingerprint, operation);
-    ttl := idempotency._duration('ttl', ttl);
-    lease := idempotency._duration('lease', lease);
-    deadline := clock_timestamp() + idempotency._duration('wait', wait);
-    request.takeover := idempotency._check_not_null('takeover', takeover IS NULL) AND takeover;
-    IF subject IS NOT NULL THEN
-        PERFORM idempotency._check_text('subject', subject);
+    -- Calling a check costs more than finding that there is nothing to raise.
+    IF (scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL AND subject IS DISTINCT FROM ''
+        AND greatest(octet_length(scope), octet_length(key), octet_length(operation), octet_length(subject)) <= 255
+        AND coalesce(octet_length(fingerprint), 32) = 32) IS NOT TRUE THEN
+        PERFORM idempotency._check_request(scope, key, fingerprint, operation),
+                idempotency._check_not_null('takeover', takeover IS NULL), idempotency._check_text('subject', subject);
     END IF;
-    IF call <> 'verify' THEN
+    IF coalesce(ttl, lease, wait) IS NOT NULL THEN
+        ttl := idempotency._duration('ttl', ttl);
+        lease := idempotency._duration('lease', lease);
+        wait := nullif(idempotency._duration('wait', wait), '0');
+    END IF;
+    IF call <> 'verify' AND current_setting('transaction_read_only') = 'on' THEN
         PERFORM idempotency._check_writable(call);
+    END IF;
+
+    IF wait IS NOT NULL THEN
+        RETURN idempotency._wait_for_key(call, scope, key, fingerprint, operation,
+                                         ttl, lease, wait, takeover, subject, token);
+    END IF;
+    answer := idempotency._claim_at_once(call, scope, key, fingerprint, operation, ttl, lease, takeover, subject, token);
+    IF answer.outcome IS NOT NULL THEN
+        RETURN answer;
     END IF;
 
     request.scope := scope;
     request.key := key;
     request.fingerprint := fingerprint;
-    request.operation := CASE WHEN call <> 'recover' THEN operation END;
+    request.operation := operation;
+    request.takeover := takeover;
     request.subject := subject;
     request.token := token;
-
-    LOOP
-        answer := idempotency._try(call, request, ttl, lease);
-        EXIT WHEN answer.outcome <> 'in_progress' OR (clock_timestamp() < deadline) IS NOT TRUE;
-        EXIT WHEN (SELECT idempotency._fate(k.xmin) = 'open' FROM idempotency.idempotency_keys k
-                    WHERE k.scope = _request.scope AND k.key = _request.key);
-        PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
-        pause := least(2 * pause, 0.05);
-    END LOOP;
-    RETURN answer;
+    IF call = 'recover' THEN
+        request.operation := NULL;
+    END IF;
+    RETURN idempotency._try(call, request, ttl, lease);
 END $$;
 
+COMMENT ON FUNCTION idempotency._acquire_new IS 'internal: acquire a key that has no row';
+COMMENT ON FUNCTION idempotency._acquire IS 'internal: acquire a key that has a row';
 COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without waiting';
-COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover() and first_time()';
+COMMENT ON FUNCTION idempotency._wait_for_key IS 'internal: answer a request once its key is not in progress';
+COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover(), first_time() and run()';
 
--- SETOF makes "(claim(...)).*" claim once, and not once for each column.
+-- SETOF makes "(claim(...)).*" claim once, and not once for each column.  The
+-- work_mem keeps a large replay out of a temporary file.
 CREATE OR REPLACE FUNCTION idempotency.claim(
     scope text, key text, fingerprint bytea, operation text DEFAULT '',
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
     RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
                                      ttl, lease, wait, takeover, subject, token);
@@ -952,14 +1200,14 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
     RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
     RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
 END $$;
@@ -1058,11 +1306,14 @@ CREATE OR REPLACE FUNCTION idempotency._lock_as_owner(
     RETURNS idempotency._record LANGUAGE plpgsql AS $$
 DECLARE
     old idempotency._record;
-    absent boolean;
+    at timestamptz;
+    standing text;
 BEGIN
+    PERFORM idempotency._open();
     FOR pass IN 1 .. 2 LOOP
         SELECT false, NULL, k.* INTO old FROM idempotency.idempotency_keys k
          WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(_lock_as_owner.scope), _lock_as_owner.key)
            FOR UPDATE;
         EXIT WHEN FOUND OR pass = 2;
 
@@ -1078,15 +1329,16 @@ BEGIN
         EXIT WHEN FOUND;
     END LOOP;
 
-    absent := idempotency._is_expired(old, clock_timestamp()) IS NOT FALSE;
-    IF absent OR old.token <> token THEN
+    at := clock_timestamp();
+    standing := idempotency._decide_standing(old, token, at);
+    IF standing = 'current' THEN
+        RETURN old;
+    ELSIF standing = 'stale' THEN
         RAISE SQLSTATE 'ID001' USING
             MESSAGE = 'token does not own this key',
-            DETAIL = CASE WHEN absent THEN 'The key has no record, or it has expired.'
-                          ELSE format('Attempt %s has another token.', old.attempt) END,
+            DETAIL = CASE WHEN NOT idempotency._is_expired(old, at) THEN format('Attempt %s has another token.', old.attempt)
+                          ELSE 'The key has no record, or it has expired.' END,
             HINT = 'Roll back the transaction.';
-    ELSIF old.state = 'processing' THEN
-        RETURN old;
     ELSIF old.state = ending AND old.status IS NOT DISTINCT FROM status
           AND (old.erased OR (old.result, old.body) IS NOT DISTINCT FROM (result, body)) THEN
         RAISE SQLSTATE 'ID005' USING
@@ -1114,8 +1366,7 @@ DECLARE
     expiry timestamptz;
 BEGIN
     PERFORM idempotency._check_owner_call(call, scope, key, token),
-            idempotency._check_size('result with body',
-                                    idempotency._json_size(result) + coalesce(octet_length(body), 0));
+            idempotency._check_payload('result with body', result, body);
     old := idempotency._lock_as_owner(scope, key, token, ending, result, status, body);
     ended_at := clock_timestamp();
     expiry := ended_at + idempotency._in_hours(old.expires_at - old.lease_until);
@@ -1128,7 +1379,8 @@ BEGIN
        SET state = ending, lease_until = ended_at, expires_at = expiry,
            result = _end_attempt.result, status = _end_attempt.status, body = _end_attempt.body,
            checkpoint = CASE WHEN ending = 'released' THEN k.checkpoint END
-     WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key;
+     WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_end_attempt.scope), _end_attempt.key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
@@ -1144,7 +1396,9 @@ CREATE OR REPLACE FUNCTION idempotency.complete(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    IF NOT idempotency._end_at_once('completed', scope, key, token, result, status, body) THEN
+        PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.fail(
@@ -1153,7 +1407,9 @@ CREATE OR REPLACE FUNCTION idempotency.fail(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
+    IF NOT idempotency._end_at_once('failed', scope, key, token, result, status, body) THEN
+        PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
@@ -1173,11 +1429,12 @@ DECLARE
 BEGIN
     PERFORM idempotency._check_owner_call('checkpoint', scope, key, token),
             idempotency._check_not_null('checkpoint', progress IS NULL),
-            idempotency._check_size('checkpoint', idempotency._json_size(progress)),
+            idempotency._check_payload('checkpoint', progress, NULL),
             idempotency._lock_as_owner(scope, key, token);
 
     UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
-     WHERE k.scope = wanted_scope AND k.key = wanted_key;
+     WHERE k.scope = wanted_scope AND k.key = wanted_key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(wanted_scope), wanted_key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
@@ -1200,7 +1457,8 @@ BEGIN
     expiry := deadline + ttl;
 
     UPDATE idempotency.idempotency_keys k SET lease_until = deadline, expires_at = expiry
-     WHERE k.scope = extend.scope AND k.key = extend.key;
+     WHERE k.scope = extend.scope AND k.key = extend.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(extend.scope), extend.key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
@@ -1267,11 +1525,14 @@ CREATE OR REPLACE FUNCTION idempotency._run_complete(scope text, key text, token
 DECLARE
     answer idempotency.claim_result;
 BEGIN
-    PERFORM idempotency._end_attempt('run', 'completed', scope, key, token, result, NULL, NULL),
-            set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
+    IF NOT idempotency._end_at_once('completed', scope, key, token, result, NULL, NULL) THEN
+        PERFORM idempotency._end_attempt('run', 'completed', scope, key, token, result, NULL, NULL);
+    END IF;
+    PERFORM set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
     SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
       INTO answer FROM idempotency.idempotency_keys k
-     WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key;
+     WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_run_complete.scope), _run_complete.key);
     RETURN answer;
 END $$;
 
@@ -1285,12 +1546,22 @@ DECLARE
     answer idempotency.claim_result :=
         idempotency._run_claim(scope, key, request, work, operation, ttl, wait, subject, routine, current_user);
     result pg_catalog.jsonb;
+    work_mem pg_catalog.text;
 BEGIN
     IF answer.token IS NOT NULL THEN
         EXECUTE pg_catalog.format('SELECT %s($1)', routine) INTO result USING request;
         answer := idempotency._run_complete(scope, key, answer.token, result);
     END IF;
+
+    -- As in claim(), but a SET clause would reach the work.
+    IF pg_catalog.pg_column_size(answer) OPERATOR(pg_catalog.>) 60000 THEN
+        work_mem := pg_catalog.current_setting('work_mem');
+        SET LOCAL work_mem = '1GB';
+    END IF;
     RETURN NEXT answer;
+    IF work_mem IS NOT NULL THEN
+        PERFORM pg_catalog.set_config('work_mem', work_mem, true);
+    END IF;
 END $$;
 
 COMMENT ON FUNCTION idempotency._run_signature IS 'internal: the signature that run() looks for';
@@ -1298,8 +1569,35 @@ COMMENT ON FUNCTION idempotency._run_claim IS 'internal: what run() does before 
 COMMENT ON FUNCTION idempotency._run_complete IS 'internal: what run() does after the work';
 COMMENT ON FUNCTION idempotency.run IS 'claim a key, call a function with the request and store what it returns';
 
+-- Lock an expired record, and find out whether the foreign keys would let it go.
+-- Only deleting it tells, whoever owns the tables that refer to it.
+CREATE OR REPLACE FUNCTION idempotency._can_purge(scope text, key text, at timestamptz) RETURNS boolean
+    LANGUAGE plpgsql SET plan_cache_mode = auto SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+BEGIN
+    PERFORM FROM idempotency.idempotency_keys k
+      WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+        AND idempotency._expired(k.state, k.takeover, k.expires_at, at)
+        FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    BEGIN
+        DELETE FROM idempotency.idempotency_keys k
+         WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+        SET CONSTRAINTS ALL IMMEDIATE;
+        RAISE SQLSTATE 'ID000';
+    EXCEPTION WHEN SQLSTATE 'ID000' OR foreign_key_violation OR restrict_violation THEN
+        RETURN SQLSTATE = 'ID000';
+    END;
+END $$;
+
+COMMENT ON FUNCTION idempotency._can_purge IS 'internal: whether no foreign key holds on to an expired record';
+
 -- Candidates are read without locks and then deleted a scope at a time, because
--- Citus can lock rows only in one shard per statement.
+-- Citus can lock rows only in one shard per statement.  Each pass reads at least
+-- as many as it steps over, so that locked records cost linear time.
 CREATE OR REPLACE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
@@ -1311,6 +1609,9 @@ DECLARE
     deleted bigint;
     one_scope text;
     its_keys text[];
+    its_count bigint;
+    is_referenced boolean := EXISTS (SELECT FROM pg_constraint WHERE confdeltype IN ('a', 'r')
+                                        AND confrelid = 'idempotency.idempotency_keys'::regclass);
 BEGIN
     PERFORM idempotency._check_not_null('max_rows', max_rows IS NULL);
     IF max_rows <= 0 THEN
@@ -1319,23 +1620,27 @@ BEGIN
     PERFORM idempotency._check_writable('purge');
 
     LOOP
-        FOR one_scope, its_keys IN
-            SELECT scope, array_agg(key)
+        FOR one_scope, its_keys, its_count IN
+            SELECT scope, array_agg(key), count(*)
               FROM (SELECT scope, key FROM idempotency.idempotency_keys
-                     WHERE purge_after <= called_at AND expires_at <= called_at
-                       AND (state <> 'processing' OR takeover)
-                     ORDER BY purge_after OFFSET skipped LIMIT max_rows - purged) candidates
+                     WHERE purge_after <= called_at AND idempotency._expired(state, takeover, expires_at, called_at)
+                     ORDER BY purge_after OFFSET skipped LIMIT greatest(max_rows - purged, skipped)) candidates
              GROUP BY scope
         LOOP
+            IF is_referenced THEN
+                its_keys := ARRAY(SELECT key FROM unnest(its_keys) key
+                                   WHERE idempotency._can_purge(one_scope, key, called_at) LIMIT max_rows - purged);
+            END IF;
             DELETE FROM idempotency.idempotency_keys
              WHERE scope = one_scope
                AND key = ANY (ARRAY(SELECT key FROM idempotency.idempotency_keys
                                      WHERE scope = one_scope AND key = ANY (its_keys)
-                                       AND expires_at <= called_at AND (state <> 'processing' OR takeover)
-                                       FOR UPDATE SKIP LOCKED));
+                                       AND idempotency._expired(state, takeover, expires_at, called_at)
+                                     LIMIT max_rows - purged FOR UPDATE SKIP LOCKED));
             GET DIAGNOSTICS deleted = ROW_COUNT;
             purged := purged + deleted;
-            skipped := skipped + cardinality(its_keys) - deleted;
+            skipped := skipped + its_count - deleted;
+            EXIT WHEN purged = max_rows;
         END LOOP;
         EXIT WHEN NOT FOUND OR purged = max_rows;
     END LOOP;
@@ -1712,7 +2017,7 @@ BEGIN
     ELSIF subject IS NOT NULL THEN
         PERFORM idempotency._check_text('subject', subject);
     END IF;
-    PERFORM idempotency._check_size('result with body', idempotency._json_size(result) + coalesce(octet_length(body), 0));
+    PERFORM idempotency._check_payload('result with body', result, body);
     ttl := (idempotency._apply_policy(operation, idempotency._duration('ttl', ttl), '0')).ttl;
     PERFORM idempotency._check_writable('import_key');
 
@@ -1792,6 +2097,17 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._worker_status(
     OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
     RETURN (false, NULL::timestamptz, NULL::bigint, NULL::text);
+
+-- What only release 1.0 calls.  One of its calls may be running when an update commits.
+
+CREATE OR REPLACE FUNCTION idempotency._next_attempt(
+    call text, old idempotency._record, request idempotency._record,
+    ttl interval, lease interval, at timestamptz)
+    RETURNS idempotency._record LANGUAGE sql AS $$
+    SELECT idempotency._apply_acquire(call, old, request, ttl, lease, at)
+$$;
+
+COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: for calls of release 1.0';
 
 -- Plain SQL, so that erasing by subject uses an index on it if there is one.
 CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)

@@ -1,11 +1,6 @@
 -- Functions whose names begin with an underscore are internal.  They rely on the
 -- search path that the entry points set, which lets those in SQL be inlined.
 
--- The same span in hours, which daylight saving time cannot stretch.
-CREATE OR REPLACE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
-    RETURN span - date_trunc('day', span) + interval '24 h' *
-           (360 * date_part('year', span) + 30 * date_part('month', span) + date_part('day', span));
-
 -- Without the library the settings are placeholders, which hold any text.
 CREATE OR REPLACE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
     RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''), fallback);
@@ -20,23 +15,6 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
 
-CREATE OR REPLACE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
-    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
-BEGIN
-    IF is_null THEN
-        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
-    END IF;
-    RETURN true;
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
-    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
-BEGIN
-    IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255) IS NOT TRUE THEN
-        PERFORM idempotency._check_text('scope', scope), idempotency._check_text('key', key);
-    END IF;
-END $$;
-
 CREATE OR REPLACE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
     RETURNS void IMMUTABLE LANGUAGE plpgsql AS $$
 BEGIN
@@ -49,23 +27,6 @@ BEGIN
     ELSIF operation IS NULL OR octet_length(operation) > 255 THEN
         PERFORM idempotency._check_text('operation', operation, 0);
     END IF;
-END $$;
-
--- A ttl, lease or wait, checked and in hours.
-CREATE OR REPLACE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
-    IMMUTABLE STRICT LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT isfinite(span) THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('%s must be finite', argument);
-    ELSIF argument = 'wait' AND span < '0' THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'wait must not be negative';
-    ELSIF argument <> 'wait' AND span <= '0' THEN
-        RAISE invalid_parameter_value USING MESSAGE = format('%s must be positive', argument);
-    ELSIF span > '100 years' THEN
-        RAISE program_limit_exceeded USING
-            MESSAGE = format('%s is too long', argument), DETAIL = 'The limit is 100 years.';
-    END IF;
-    RETURN idempotency._in_hours(span);
 END $$;
 
 -- Fill in a missing ttl or lease from the policy, else from the setting.
@@ -99,24 +60,39 @@ BEGIN
     END IF;
 END $$;
 
--- Also refuses the calls that would turn out not to write.
-CREATE OR REPLACE FUNCTION idempotency._check_writable(call text) RETURNS void
+-- What is stored must be fit to send again.  As text, a byte of a body takes two,
+-- a byte of a string six at most, and the number 1e131071 has 131,072 digits.
+CREATE OR REPLACE FUNCTION idempotency._check_payload(argument text, value jsonb, body bytea) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
+DECLARE
+    json_bytes bigint := idempotency._json_size(value);
+    body_bytes bigint := coalesce(octet_length(body), 0);
+    room bigint := 1000000000 - 2 * body_bytes;
+    digits bigint;
 BEGIN
-    IF current_setting('transaction_read_only')::boolean THEN
-        RAISE read_only_sql_transaction USING
-            MESSAGE = format('cannot execute idempotency.%s() in a read-only transaction', call);
+    PERFORM idempotency._check_size(argument, json_bytes + body_bytes);
+    IF 15000 * json_bytes <= room THEN
+        RETURN;
+    END IF;
+
+    -- The third and fourth bytes that are sent hold the weight, in base 10,000.
+    SELECT coalesce(sum(scale(n) + CASE WHEN abs(n) < 1 THEN 0 ELSE
+               4 * (256 * get_byte(numeric_send(n), 2) + get_byte(numeric_send(n), 3)) END), 0)
+      INTO digits
+      FROM (SELECT leaf::numeric FROM (SELECT jsonb_path_query(value, 'strict $.**{last}')) leaves (leaf)
+             WHERE jsonb_typeof(leaf) = 'number') numbers (n);
+    IF digits > room OR (digits + 6 * json_bytes > room AND octet_length(value::text) > room) THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too large', argument),
+            DETAIL = 'As text it has over 1000000000 bytes, and could not be sent again.',
+            HINT = 'Store less. A number is sent with all its digits, and no exponent.';
     END IF;
 END $$;
 
-COMMENT ON FUNCTION idempotency._in_hours IS 'internal: an interval with 24-hour days and 30-day months';
 COMMENT ON FUNCTION idempotency._setting IS 'internal: a setting, or its default';
 COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
-COMMENT ON FUNCTION idempotency._check_not_null IS 'internal: refuse a null argument';
-COMMENT ON FUNCTION idempotency._check_key IS 'internal: refuse a bad scope or key';
 COMMENT ON FUNCTION idempotency._check_request IS 'internal: refuse a bad scope, key, fingerprint or operation';
-COMMENT ON FUNCTION idempotency._duration IS 'internal: refuse a bad ttl, lease or wait';
 COMMENT ON FUNCTION idempotency._apply_policy IS 'internal: the ttl and lease of a claim';
 COMMENT ON FUNCTION idempotency._json_size IS 'internal: the uncompressed size of a jsonb value';
 COMMENT ON FUNCTION idempotency._check_size IS 'internal: refuse a payload over idempotency.max_result_size';
-COMMENT ON FUNCTION idempotency._check_writable IS 'internal: refuse a read-only transaction';
+COMMENT ON FUNCTION idempotency._check_payload IS 'internal: refuse a payload that is too large to store or to send';

@@ -27,6 +27,9 @@ CREATE OR REPLACE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
     RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
 
 -- Announce that this transaction is acquiring a key; false if another one is.
+--
+-- A try also fails at the instant when someone looks at the lock.  If it keeps
+-- failing, a stranger has the lock, and we go on without it.
 CREATE OR REPLACE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
@@ -35,20 +38,22 @@ DECLARE
     counter constant text := 'idempotency_portable.keys_locked';
     held integer := coalesce(nullif(current_setting(counter, true), ''), '0');
 BEGIN
-    IF held >= 32 THEN
-        PERFORM pg_advisory_xact_lock_shared(idempotency._batch_lock(scope));
-        RETURN NOT idempotency._key_is_locked(lock);
-    END IF;
-
-    -- The try also fails at the instant when someone looks at the lock.
-    WHILE NOT pg_try_advisory_xact_lock(lock) LOOP
-        IF idempotency._key_is_locked(lock) THEN
+    FOR try IN 1 .. 100 LOOP
+        IF held >= 32 THEN
+            IF pg_try_advisory_xact_lock_shared(idempotency._batch_lock(scope)) OR held > 32 THEN
+                RETURN NOT idempotency._key_is_locked(lock);
+            END IF;
+        ELSIF pg_try_advisory_xact_lock(lock) THEN
+            RETURN set_config(counter, (held + 1)::text, true) IS NOT NULL;
+        ELSIF idempotency._key_is_locked(lock) THEN
             RETURN false;
         END IF;
         PERFORM pg_sleep(0.001);
     END LOOP;
-    held := set_config(counter, (held + 1)::text, true);
-    RETURN true;
+
+    -- Counting past 32 spares the rest of a batch this delay.
+    PERFORM set_config(counter, (held + 1)::text, true);
+    RETURN NOT idempotency._key_is_locked(lock);
 END $$;
 
 -- The locks of the keys whose work run() is doing, innermost first.

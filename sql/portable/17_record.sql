@@ -5,7 +5,7 @@
 -- them when it reshards it.
 CREATE TYPE idempotency._record AS (
     ours boolean,  -- processing, and written by this transaction
-    change text,   -- the fate of a transaction that has changed or locked the row
+    change text,   -- 'open' if another transaction has changed or locked the row, or 'acquiring'
     created_at timestamptz, purge_after timestamptz, token uuid, attempt integer,
     takeover boolean, erased boolean, scope text, key text, operation text, fingerprint bytea,
     subject text, lease_until timestamptz, expires_at timestamptz, status integer, state text,

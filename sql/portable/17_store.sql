@@ -1,7 +1,60 @@
-CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
-    RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
-    SELECT (k).expires_at <= at AND ((k).state <> 'processing' OR (k).takeover)
-$$;
+-- Take the table's lock for writing before reading.  A REINDEX that came between
+-- the two would wait for our read, and our write for it.  Citus would send LOCK
+-- to every node.
+CREATE OR REPLACE FUNCTION idempotency._open() RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('citus.version', true) IS NULL THEN
+        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+    END IF;
+    RETURN true;
+END $$;
+
+-- Look a key up without locking it.  While it is being acquired, by another
+-- transaction or by a run() that we are inside, its record says nothing.
+CREATE OR REPLACE FUNCTION idempotency._find(scope text, key text) RETURNS idempotency._record
+    LANGUAGE plpgsql AS $$
+DECLARE
+    lock bigint := idempotency._key_lock(scope, key);
+    seen idempotency._record;
+    acquiring idempotency._record;
+BEGIN
+    LOOP
+        -- A visible row whose xmin is open was written by this transaction.
+        SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
+               CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin
+                     AND k.xmax IS DISTINCT FROM pg_current_xact_id_if_assigned()::xid
+                    THEN idempotency._fate(k.xmax) END,
+               k.*
+          INTO seen FROM idempotency.idempotency_keys k
+         WHERE k.scope = _find.scope AND k.key = _find.key
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(_find.scope), _find.key);
+        EXIT WHEN seen.change IS DISTINCT FROM 'unseen';
+        IF idempotency._keeps_snapshot() THEN
+            RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
+        END IF;
+    END LOOP;
+
+    acquiring.change := 'acquiring';
+    acquiring.ours := seen.ours AND lock = ANY (idempotency._at_work());
+    IF acquiring.ours THEN
+        RETURN acquiring;
+    ELSIF seen.state IN ('completed', 'failed') AND seen.expires_at > clock_timestamp() THEN
+        RETURN seen;
+    ELSIF (seen.state IS NULL OR seen.change = 'open') AND idempotency._key_is_locked(lock) THEN
+        RETURN acquiring;
+    END IF;
+    RETURN seen;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._has_row(scope text, key text) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM idempotency.idempotency_keys k
+      WHERE k.scope = _has_row.scope AND k.key = _has_row.key
+        AND (k.scope, k.key) >= (idempotency._by_primary_key(_has_row.scope), _has_row.key);
+    RETURN FOUND;
+END $$;
 
 CREATE OR REPLACE FUNCTION idempotency._write_was_cancelled() RETURNS void
     LANGUAGE plpgsql AS $$
@@ -52,13 +105,16 @@ BEGIN
            lease_until = new.lease_until, expires_at = new.expires_at,
            checkpoint = CASE WHEN new.checkpoint IS NOT NULL THEN k.checkpoint END,
            status = NULL, result = NULL, body = NULL
-     WHERE k.scope = new_scope AND k.key = new.key;
+     WHERE k.scope = new_scope AND k.key = new.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(new_scope), new.key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
 END $$;
 
-COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
+COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
+COMMENT ON FUNCTION idempotency._find IS 'internal: a key''s record, and who else is at it';
+COMMENT ON FUNCTION idempotency._has_row IS 'internal: whether a key has a row, expired or not';
 COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
 COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';

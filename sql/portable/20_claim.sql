@@ -1,101 +1,128 @@
--- Answer a request without waiting, and acquire the key if that is the answer.
---
--- The first pass only reads, so that other outcomes leave no trace.  To acquire,
--- it locks the record, or the key if there is none, and judges again.
-CREATE OR REPLACE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
+-- Carry out a decision to acquire a key that has no row.  NULL if it has one now.
+CREATE OR REPLACE FUNCTION idempotency._acquire_new(
+    call text, request idempotency._record, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    new idempotency._record;
+    inserted boolean;
+BEGIN
+    IF NOT idempotency._announce(request.scope, request.key) THEN
+        RETURN idempotency._answer('in_progress', NULL, NULL);
+    END IF;
+
+    -- A row that was in the way is found by the next pass, unless it was purged
+    -- at once, or there never was one.
+    FOR pass IN 1 .. 10 LOOP
+        IF idempotency._has_row(request.scope, request.key) THEN
+            RETURN NULL;
+        END IF;
+        new := idempotency._apply_acquire(call, NULL, request, ttl, lease, clock_timestamp());
+        -- An old snapshot may hide a record that its owner is changing.
+        inserted := CASE WHEN idempotency._keeps_snapshot()
+                           OR idempotency._batch_is_open(idempotency._batch_lock(request.scope))
+                         THEN idempotency._insert_or_give_up(new) ELSE idempotency._insert(new) END;
+        IF inserted THEN
+            RETURN idempotency._answer('acquired', new, new.created_at);
+        ELSIF inserted IS NULL THEN
+            RETURN idempotency._answer('in_progress', NULL, NULL);
+        END IF;
+    END LOOP;
+    PERFORM idempotency._write_was_cancelled();
+END $$;
+
+-- The same for a row, which is locked and judged again.  NULL if it has gone.
+CREATE OR REPLACE FUNCTION idempotency._acquire(
+    call text, seen idempotency._record, request idempotency._record, ttl interval, lease interval)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
     wanted_scope text := request.scope;
-    wanted_key text := request.key;
-    old idempotency._record;
-    new idempotency._record;
+    locked idempotency._record;
     at timestamptz;
     outcome text;
-    announced boolean := false;
-    locked boolean := false;
-    inserted boolean;
-    conflicts integer := 0;
 BEGIN
-    LOOP
-        IF NOT locked THEN
-            -- A visible row whose xmin is open was written by this transaction.
-            SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
-                   CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin THEN idempotency._fate(k.xmax) END,
-                   k.*
-              INTO old
-              FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key;
-            IF old.change = 'unseen' THEN
-                CONTINUE WHEN NOT idempotency._keeps_snapshot();
-                RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
-            END IF;
-        END IF;
-        at := clock_timestamp();
-        outcome := idempotency._decide(call, old, request, at);
+    SELECT false, NULL, k.* INTO locked FROM idempotency.idempotency_keys k
+     WHERE k.scope = wanted_scope AND k.key = request.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(wanted_scope), request.key)
+       FOR UPDATE SKIP LOCKED;
+    at := clock_timestamp();
+    IF NOT FOUND THEN
+        RETURN CASE WHEN idempotency._has_row(request.scope, request.key)
+                    THEN idempotency._answer('in_progress', seen, at) END;
+    END IF;
 
-        IF old.ours AND idempotency._key_lock(wanted_scope, wanted_key) = ANY (idempotency._at_work()) THEN
-            RETURN idempotency._answer('in_progress', NULL, at);
-        ELSIF old.change = 'open' AND outcome <> 'replay'
-           AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
-            RETURN idempotency._answer('in_progress', NULL, at);
-        ELSIF outcome IN ('acquired', 'available', 'in_doubt') AND old.ours
-              AND old.token IS DISTINCT FROM request.token AND NOT idempotency._is_expired(old, at) THEN
-            outcome := 'in_progress';
-        ELSIF outcome IN ('available', 'in_doubt') AND old.change = 'open' THEN
-            outcome := 'in_progress';
-        ELSIF outcome = 'available' AND old.state IS NULL
-              AND idempotency._key_is_locked(idempotency._key_lock(wanted_scope, wanted_key)) THEN
-            outcome := 'in_progress';
-        END IF;
-        IF outcome <> 'acquired' THEN
-            RETURN idempotency._answer(outcome, old, at);
-        END IF;
-
-        IF locked THEN
-            new := idempotency._next_attempt(call, old, request, ttl, lease, at);
-            PERFORM idempotency._announce(wanted_scope, wanted_key), idempotency._replace(new);
-            RETURN idempotency._answer(outcome, new, at);
-        ELSIF old.state IS NOT NULL THEN
-            SELECT false, NULL, k.* INTO new
-              FROM idempotency.idempotency_keys k WHERE k.scope = wanted_scope AND k.key = wanted_key
-               FOR UPDATE SKIP LOCKED;
-            IF FOUND THEN
-                old := new;
-                locked := true;
-            ELSIF EXISTS (SELECT FROM idempotency.idempotency_keys k
-                           WHERE k.scope = wanted_scope AND k.key = wanted_key) THEN
-                RETURN idempotency._answer('in_progress', old, at);
-            END IF;
-        ELSIF NOT announced THEN
-            announced := idempotency._announce(wanted_scope, wanted_key);
-            IF NOT announced THEN
-                RETURN idempotency._answer('in_progress', NULL, at);
-            END IF;
-        ELSE
-            new := idempotency._next_attempt(call, old, request, ttl, lease, at);
-            -- An old snapshot may hide a record that its owner is changing.
-            IF idempotency._keeps_snapshot() OR idempotency._batch_is_open(idempotency._batch_lock(wanted_scope)) THEN
-                inserted := idempotency._insert_or_give_up(new);
-            ELSE
-                inserted := idempotency._insert(new);
-            END IF;
-            IF inserted THEN
-                RETURN idempotency._answer(outcome, new, at);
-            ELSIF inserted IS NULL THEN
-                RETURN idempotency._answer('in_progress', NULL, at);
-            END IF;
-
-            -- The next pass finds the record that was in the way, unless it was
-            -- purged at once, or there never was one.
-            conflicts := conflicts + 1;
-            IF conflicts = 10 THEN
-                PERFORM idempotency._write_was_cancelled();
-            END IF;
-        END IF;
-    END LOOP;
+    outcome := idempotency._decide(call, locked, request, at);
+    IF outcome = 'acquired' THEN
+        locked := idempotency._apply_acquire(call, locked, request, ttl, lease, at);
+        PERFORM idempotency._announce(request.scope, request.key), idempotency._replace(locked);
+    END IF;
+    RETURN idempotency._answer(outcome, locked, at);
 END $$;
 
--- Check the arguments, then try until the answer is not in_progress or the
--- wait is over.
+-- Decide and act without waiting, over again if the row changes in between.
+-- Only an acquisition leaves a trace.
+CREATE OR REPLACE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    seen idempotency._record;
+    at timestamptz;
+    outcome text;
+    answer idempotency.claim_result;
+BEGIN
+    WHILE answer.outcome IS NULL LOOP
+        seen := idempotency._find(request.scope, request.key);
+        at := clock_timestamp();
+        outcome := idempotency._decide(call, seen, request, at);
+
+        IF outcome <> 'acquired' THEN
+            answer := idempotency._answer(outcome, seen, at);
+        ELSIF seen.state IS NULL THEN
+            answer := idempotency._acquire_new(call, request, ttl, lease);
+        ELSE
+            answer := idempotency._acquire(call, seen, request, ttl, lease);
+        END IF;
+    END LOOP;
+    RETURN answer;
+END $$;
+
+-- Try until the answer is not in_progress, or the wait is over.
+--
+-- Asleep we must hold no lock on the table, or whoever queued behind it would
+-- hold up the owner.  Only a rollback gives one back, so each try begins with a
+-- look in a subtransaction.  That writes nothing, and so takes no id.
+CREATE OR REPLACE FUNCTION idempotency._wait_for_key(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, wait interval, takeover boolean, subject text, token uuid)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    deadline timestamptz := clock_timestamp() + wait;
+    pause double precision := 0.002;
+    answer idempotency.claim_result;
+    ours boolean;
+BEGIN
+    LOOP
+        BEGIN
+            IF idempotency._open() THEN
+                answer := idempotency._request('verify', scope, key, fingerprint, operation, token => token);
+            END IF;
+            IF answer.outcome = 'in_progress' THEN
+                ours := (idempotency._find(scope, key)).ours;
+                RAISE SQLSTATE 'ID003';
+            END IF;
+        EXCEPTION WHEN SQLSTATE 'ID003' THEN
+        END;
+
+        IF answer.outcome = 'available' OR ours OR clock_timestamp() >= deadline THEN
+            answer := idempotency._request(call, scope, key, fingerprint, operation,
+                                           ttl, lease, NULL, takeover, subject, token);
+        END IF;
+        EXIT WHEN answer.outcome <> 'in_progress' OR ours OR clock_timestamp() >= deadline;
+        PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
+        pause := least(2 * pause, 0.05);
+    END LOOP;
+    RETURN answer;
+END $$;
+
+-- Check the arguments, and answer.
 --
 -- Here and in the owner's calls, a plan that was cached while the table was
 -- empty must still use the index.
@@ -107,49 +134,59 @@ CREATE OR REPLACE FUNCTION idempotency._request(
 DECLARE
     request idempotency._record;
     answer idempotency.claim_result;
-    deadline timestamptz;
-    pause double precision := 0.002;
 BEGIN
-    PERFORM idempotency._check_request(scope, key, fingerprint, operation);
-    ttl := idempotency._duration('ttl', ttl);
-    lease := idempotency._duration('lease', lease);
-    deadline := clock_timestamp() + idempotency._duration('wait', wait);
-    request.takeover := idempotency._check_not_null('takeover', takeover IS NULL) AND takeover;
-    IF subject IS NOT NULL THEN
-        PERFORM idempotency._check_text('subject', subject);
+    -- Calling a check costs more than finding that there is nothing to raise.
+    IF (scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL AND subject IS DISTINCT FROM ''
+        AND greatest(octet_length(scope), octet_length(key), octet_length(operation), octet_length(subject)) <= 255
+        AND coalesce(octet_length(fingerprint), 32) = 32) IS NOT TRUE THEN
+        PERFORM idempotency._check_request(scope, key, fingerprint, operation),
+                idempotency._check_not_null('takeover', takeover IS NULL), idempotency._check_text('subject', subject);
     END IF;
-    IF call <> 'verify' THEN
+    IF coalesce(ttl, lease, wait) IS NOT NULL THEN
+        ttl := idempotency._duration('ttl', ttl);
+        lease := idempotency._duration('lease', lease);
+        wait := nullif(idempotency._duration('wait', wait), '0');
+    END IF;
+    IF call <> 'verify' AND current_setting('transaction_read_only') = 'on' THEN
         PERFORM idempotency._check_writable(call);
+    END IF;
+
+    IF wait IS NOT NULL THEN
+        RETURN idempotency._wait_for_key(call, scope, key, fingerprint, operation,
+                                         ttl, lease, wait, takeover, subject, token);
+    END IF;
+    answer := idempotency._claim_at_once(call, scope, key, fingerprint, operation, ttl, lease, takeover, subject, token);
+    IF answer.outcome IS NOT NULL THEN
+        RETURN answer;
     END IF;
 
     request.scope := scope;
     request.key := key;
     request.fingerprint := fingerprint;
-    request.operation := CASE WHEN call <> 'recover' THEN operation END;
+    request.operation := operation;
+    request.takeover := takeover;
     request.subject := subject;
     request.token := token;
-
-    LOOP
-        answer := idempotency._try(call, request, ttl, lease);
-        EXIT WHEN answer.outcome <> 'in_progress' OR (clock_timestamp() < deadline) IS NOT TRUE;
-        EXIT WHEN (SELECT idempotency._fate(k.xmin) = 'open' FROM idempotency.idempotency_keys k
-                    WHERE k.scope = _request.scope AND k.key = _request.key);
-        PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
-        pause := least(2 * pause, 0.05);
-    END LOOP;
-    RETURN answer;
+    IF call = 'recover' THEN
+        request.operation := NULL;
+    END IF;
+    RETURN idempotency._try(call, request, ttl, lease);
 END $$;
 
+COMMENT ON FUNCTION idempotency._acquire_new IS 'internal: acquire a key that has no row';
+COMMENT ON FUNCTION idempotency._acquire IS 'internal: acquire a key that has a row';
 COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without waiting';
-COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover() and first_time()';
+COMMENT ON FUNCTION idempotency._wait_for_key IS 'internal: answer a request once its key is not in progress';
+COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover(), first_time() and run()';
 
--- SETOF makes "(claim(...)).*" claim once, and not once for each column.
+-- SETOF makes "(claim(...)).*" claim once, and not once for each column.  The
+-- work_mem keeps a large replay out of a temporary file.
 CREATE OR REPLACE FUNCTION idempotency.claim(
     scope text, key text, fingerprint bytea, operation text DEFAULT '',
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
     RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
                                      ttl, lease, wait, takeover, subject, token);
@@ -165,14 +202,14 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.verify(
     scope text, key text, fingerprint bytea, operation text DEFAULT '')
     RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
     RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
     RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
 END $$;

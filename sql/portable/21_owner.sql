@@ -7,11 +7,14 @@ CREATE OR REPLACE FUNCTION idempotency._lock_as_owner(
     RETURNS idempotency._record LANGUAGE plpgsql AS $$
 DECLARE
     old idempotency._record;
-    absent boolean;
+    at timestamptz;
+    standing text;
 BEGIN
+    PERFORM idempotency._open();
     FOR pass IN 1 .. 2 LOOP
         SELECT false, NULL, k.* INTO old FROM idempotency.idempotency_keys k
          WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(_lock_as_owner.scope), _lock_as_owner.key)
            FOR UPDATE;
         EXIT WHEN FOUND OR pass = 2;
 
@@ -27,15 +30,16 @@ BEGIN
         EXIT WHEN FOUND;
     END LOOP;
 
-    absent := idempotency._is_expired(old, clock_timestamp()) IS NOT FALSE;
-    IF absent OR old.token <> token THEN
+    at := clock_timestamp();
+    standing := idempotency._decide_standing(old, token, at);
+    IF standing = 'current' THEN
+        RETURN old;
+    ELSIF standing = 'stale' THEN
         RAISE SQLSTATE 'ID001' USING
             MESSAGE = 'token does not own this key',
-            DETAIL = CASE WHEN absent THEN 'The key has no record, or it has expired.'
-                          ELSE format('Attempt %s has another token.', old.attempt) END,
+            DETAIL = CASE WHEN NOT idempotency._is_expired(old, at) THEN format('Attempt %s has another token.', old.attempt)
+                          ELSE 'The key has no record, or it has expired.' END,
             HINT = 'Roll back the transaction.';
-    ELSIF old.state = 'processing' THEN
-        RETURN old;
     ELSIF old.state = ending AND old.status IS NOT DISTINCT FROM status
           AND (old.erased OR (old.result, old.body) IS NOT DISTINCT FROM (result, body)) THEN
         RAISE SQLSTATE 'ID005' USING
@@ -63,8 +67,7 @@ DECLARE
     expiry timestamptz;
 BEGIN
     PERFORM idempotency._check_owner_call(call, scope, key, token),
-            idempotency._check_size('result with body',
-                                    idempotency._json_size(result) + coalesce(octet_length(body), 0));
+            idempotency._check_payload('result with body', result, body);
     old := idempotency._lock_as_owner(scope, key, token, ending, result, status, body);
     ended_at := clock_timestamp();
     expiry := ended_at + idempotency._in_hours(old.expires_at - old.lease_until);
@@ -77,7 +80,8 @@ BEGIN
        SET state = ending, lease_until = ended_at, expires_at = expiry,
            result = _end_attempt.result, status = _end_attempt.status, body = _end_attempt.body,
            checkpoint = CASE WHEN ending = 'released' THEN k.checkpoint END
-     WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key;
+     WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_end_attempt.scope), _end_attempt.key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
@@ -93,7 +97,9 @@ CREATE OR REPLACE FUNCTION idempotency.complete(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    IF NOT idempotency._end_at_once('completed', scope, key, token, result, status, body) THEN
+        PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.fail(
@@ -102,7 +108,9 @@ CREATE OR REPLACE FUNCTION idempotency.fail(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
+    IF NOT idempotency._end_at_once('failed', scope, key, token, result, status, body) THEN
+        PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
+    END IF;
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
@@ -122,11 +130,12 @@ DECLARE
 BEGIN
     PERFORM idempotency._check_owner_call('checkpoint', scope, key, token),
             idempotency._check_not_null('checkpoint', progress IS NULL),
-            idempotency._check_size('checkpoint', idempotency._json_size(progress)),
+            idempotency._check_payload('checkpoint', progress, NULL),
             idempotency._lock_as_owner(scope, key, token);
 
     UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
-     WHERE k.scope = wanted_scope AND k.key = wanted_key;
+     WHERE k.scope = wanted_scope AND k.key = wanted_key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(wanted_scope), wanted_key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
@@ -149,7 +158,8 @@ BEGIN
     expiry := deadline + ttl;
 
     UPDATE idempotency.idempotency_keys k SET lease_until = deadline, expires_at = expiry
-     WHERE k.scope = extend.scope AND k.key = extend.key;
+     WHERE k.scope = extend.scope AND k.key = extend.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(extend.scope), extend.key);
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;

@@ -58,11 +58,14 @@ CREATE OR REPLACE FUNCTION idempotency._run_complete(scope text, key text, token
 DECLARE
     answer idempotency.claim_result;
 BEGIN
-    PERFORM idempotency._end_attempt('run', 'completed', scope, key, token, result, NULL, NULL),
-            set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
+    IF NOT idempotency._end_at_once('completed', scope, key, token, result, NULL, NULL) THEN
+        PERFORM idempotency._end_attempt('run', 'completed', scope, key, token, result, NULL, NULL);
+    END IF;
+    PERFORM set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
     SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
       INTO answer FROM idempotency.idempotency_keys k
-     WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key;
+     WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_run_complete.scope), _run_complete.key);
     RETURN answer;
 END $$;
 
@@ -76,12 +79,22 @@ DECLARE
     answer idempotency.claim_result :=
         idempotency._run_claim(scope, key, request, work, operation, ttl, wait, subject, routine, current_user);
     result pg_catalog.jsonb;
+    work_mem pg_catalog.text;
 BEGIN
     IF answer.token IS NOT NULL THEN
         EXECUTE pg_catalog.format('SELECT %s($1)', routine) INTO result USING request;
         answer := idempotency._run_complete(scope, key, answer.token, result);
     END IF;
+
+    -- As in claim(), but a SET clause would reach the work.
+    IF pg_catalog.pg_column_size(answer) OPERATOR(pg_catalog.>) 60000 THEN
+        work_mem := pg_catalog.current_setting('work_mem');
+        SET LOCAL work_mem = '1GB';
+    END IF;
     RETURN NEXT answer;
+    IF work_mem IS NOT NULL THEN
+        PERFORM pg_catalog.set_config('work_mem', work_mem, true);
+    END IF;
 END $$;
 
 COMMENT ON FUNCTION idempotency._run_signature IS 'internal: the signature that run() looks for';

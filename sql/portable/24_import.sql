@@ -25,7 +25,7 @@ BEGIN
     ELSIF subject IS NOT NULL THEN
         PERFORM idempotency._check_text('subject', subject);
     END IF;
-    PERFORM idempotency._check_size('result with body', idempotency._json_size(result) + coalesce(octet_length(body), 0));
+    PERFORM idempotency._check_payload('result with body', result, body);
     ttl := (idempotency._apply_policy(operation, idempotency._duration('ttl', ttl), '0')).ttl;
     PERFORM idempotency._check_writable('import_key');
 
