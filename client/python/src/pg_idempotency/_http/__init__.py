@@ -1,0 +1,1 @@
+"""What the Django decorator and the ASGI middleware have in common."""

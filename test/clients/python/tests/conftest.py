@@ -1,0 +1,80 @@
+"""The tests run against the server of libpq's variables, through $POOLER if that is set."""
+
+import asyncio
+import inspect
+import os
+import uuid
+
+import psycopg
+import pytest
+from support import Client, Observer
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+
+    async def run():
+        try:
+            await test(**{n: pyfuncitem.funcargs[n] for n in inspect.signature(test).parameters})
+        finally:
+            if client := pyfuncitem.funcargs.get("client"):
+                await client.close()
+
+    asyncio.run(run())
+    return True
+
+
+@pytest.fixture(scope="session")
+def admin():
+    with psycopg.connect(autocommit=True) as conn:
+        conn.execute(
+            """DROP SCHEMA public CASCADE;
+               CREATE SCHEMA public;
+               CREATE TABLE payments (id serial PRIMARY KEY, scope text NOT NULL,
+                   receipt text UNIQUE DEFERRABLE INITIALLY DEFERRED);
+               CREATE FUNCTION pay(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+                   INSERT INTO payments (scope) VALUES (request ->> 'scope')
+                   RETURNING jsonb_build_object('share', 100 / (request -> 'among')::int) $$;
+               CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql AS $$
+                   BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(60); END $$;
+               CREATE CONSTRAINT TRIGGER die AFTER INSERT ON payments INITIALLY DEFERRED
+                   FOR EACH ROW WHEN (NEW.receipt = 'fatal') EXECUTE FUNCTION die()"""
+        )
+        yield conn
+
+
+@pytest.fixture
+def scope():
+    return str(uuid.uuid4())
+
+
+@pytest.fixture
+def seen(admin, scope):
+    return Observer(admin, scope)
+
+
+@pytest.fixture(params=["blocking", "async"])
+def client(request, admin, scope):
+    return Client(request.param == "async", scope)
+
+
+@pytest.fixture
+def database(admin):
+    """The name of an empty database."""
+    name = f"test_{uuid.uuid4().hex}"
+    admin.execute(f"CREATE DATABASE {name}")
+    yield name
+    admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def pytest_collection_modifyitems(items):
+    """Tests marked `direct` are about a connection's own session, which a pooler hides."""
+    if "POOLER" in os.environ:
+        items[:] = [item for item in items if not item.get_closest_marker("direct")]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "direct: not behind a pooler")

@@ -1,0 +1,132 @@
+"""Lets one test, written with await, drive both the blocking calls and the async ones."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import os
+import time
+from pathlib import Path
+
+import psycopg
+import psycopg_pool
+
+import pg_idempotency
+import pg_idempotency.aio
+from pg_idempotency import Response
+
+TOP = Path(__file__).parents[4]
+HOST = os.environ.get("POOLER", os.environ["PGHOST"])
+PAY = "INSERT INTO payments (scope, receipt) VALUES (%s, %s)"
+
+
+class Declined(Exception):
+    pass
+
+
+async def done(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+def blocking(function):
+    @functools.wraps(function)
+    def run(*args):
+        try:
+            function(*args).send(None)
+        except StopIteration as stop:
+            return stop.value
+        raise AssertionError("blocking work was suspended")
+
+    return run
+
+
+async def never(*_):
+    raise AssertionError("the work ran")
+
+
+class Client:
+    """Has the package's calls as methods, with the test's scope and the key "k" filled in."""
+
+    def __init__(self, is_async, scope):
+        self.is_async = is_async
+        self.scope = scope
+        self.opened = []
+
+    def __getattr__(self, name):
+        function = getattr(pg_idempotency.aio if self.is_async else pg_idempotency, name)
+        defaults = {"scope": self.scope, "key": "k"}
+        if name == "first_time_batch":
+            del defaults["key"]
+        accepted = inspect.signature(function).parameters
+
+        async def call(db, **options):
+            for option, value in options.items():
+                if inspect.iscoroutinefunction(value) and not self.is_async:
+                    options[option] = blocking(value)
+            filled = {option: value for option, value in defaults.items() if option in accepted}
+            return await done(function(db, **filled | options))
+
+        return call
+
+    async def connect(self, **options):
+        kind = psycopg.AsyncConnection if self.is_async else psycopg.Connection
+        self.opened.append(await done(kind.connect(**{"host": HOST} | options)))
+        return self.opened[-1]
+
+    async def pool(self, size=2, **options):
+        kind = psycopg_pool.AsyncConnectionPool if self.is_async else psycopg_pool.ConnectionPool
+        self.opened.append(kind(kwargs={"host": HOST}, min_size=size, open=False, **options))
+        await done(self.opened[-1].open(wait=True))
+        return self.opened[-1]
+
+    async def close(self):
+        for thing in self.opened:
+            await done(thing.close())
+
+    @contextlib.asynccontextmanager
+    async def within(self, manager):
+        async with contextlib.AsyncExitStack() as stack:
+            yield await done(
+                (stack.enter_async_context if self.is_async else stack.enter_context)(manager)
+            )
+
+    async def until(self, condition):
+        deadline = time.monotonic() + 60
+        while not condition():
+            assert time.monotonic() < deadline, "gave up waiting"
+            await done((asyncio.sleep if self.is_async else time.sleep)(0.005))
+
+    async def pay(self, tx, receipt=None):
+        await done(tx.execute(PAY, [self.scope, receipt]))
+        return Response(201, b"paid")
+
+
+class Observer:
+    """What another session sees of the test's scope."""
+
+    def __init__(self, conn, scope):
+        self.conn = conn
+        self.scope = scope
+
+    def value(self, query, *values):
+        return self.conn.execute(query, values or None).fetchone()[0]
+
+    @property
+    def payments(self):
+        return self.value("SELECT count(*) FROM payments WHERE scope = %s", self.scope)
+
+    def column(self, expression, key="k"):
+        return self.value(
+            f"""SELECT (SELECT {expression} FROM idempotency.idempotency_keys
+                         WHERE scope = %s AND key = %s)""",
+            self.scope,
+            key,
+        )
+
+    @property
+    def state(self):
+        """The number of payments, and the state of the key "k"."""
+        return self.payments, self.column("state")
+
+    def doubts(self):
+        return self.value("SELECT count(*) FROM idempotency.in_doubt WHERE scope = %s", self.scope)

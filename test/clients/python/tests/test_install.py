@@ -1,0 +1,106 @@
+"""install, on empty databases and on those of other releases."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+from support import HOST, TOP, done, never
+
+import pg_idempotency
+from pg_idempotency import Installation, NotInstalledError, UpdateRequiredError
+
+PRELOADED = os.environ["EDITION"] == "extension"
+
+
+@pytest.fixture
+def superuser(database):
+    with psycopg.connect(dbname=database, autocommit=True) as conn:
+        yield conn
+
+
+@pytest.fixture
+def role(admin, superuser, database):
+    admin.execute(f"CREATE ROLE {database} LOGIN")
+    yield database
+    superuser.execute(f"REASSIGN OWNED BY {database} TO postgres; DROP OWNED BY {database} CASCADE")
+    admin.execute(f"DROP ROLE {database}")
+
+
+@pytest.mark.direct
+async def test_a_superuser_gets_the_extension(client, superuser, database, role, caplog):
+    conn = await client.connect(dbname=database)
+    with pytest.raises(NotInstalledError, match=r"install\(db\)"):
+        await client.once(conn, work=never)
+    made = await client.install(conn)
+    assert made == Installation("extension", "1.1", "installed", purges=PRELOADED)
+    assert ("schedule purge" in caplog.text) != PRELOADED
+
+    stranger = await client.connect(dbname=database, user=role)
+    found = await client.install(stranger, update=True)
+    assert found == Installation("extension", "1.1", "none", purges=PRELOADED)
+
+
+@pytest.mark.direct
+async def test_an_owner_gets_the_portable_edition(client, admin, database, role, caplog):
+    owner = await client.connect(dbname=database, user=role)
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        await client.install(owner)
+    admin.execute(f"ALTER DATABASE {database} OWNER TO {role}")
+    assert await client.install(owner) == Installation("portable", "1.1", "installed", False)
+    assert "schedule purge" in caplog.text
+    assert (await client.once(owner, work=lambda _: None)).outcome == "acquired"
+
+    found = await client.install(await client.connect(dbname=database), update=True)
+    assert found == Installation("portable", "1.1", "none", False)
+
+
+@pytest.mark.parametrize("edition", ["extension", "portable"])
+async def test_1_0_works_and_is_updated_when_asked(client, superuser, database, role, edition):
+    superuser.execute(
+        "CREATE EXTENSION pg_idempotency VERSION '1.0'"
+        if edition == "extension"
+        else (TOP / "test/release/1.0/portable.sql").read_text()
+    )
+    superuser.execute(f"SELECT idempotency.grant_access('{role}', 'application')")
+    conn = await client.connect(dbname=database)
+    found = await client.install(conn)
+    assert (found.edition, found.version, found.action) == (edition, "1.0", "none")
+    for call in ("once", "once_external", "first_time"):
+        assert await getattr(client, call)(conn, key=call, payload=[1], work=lambda _: None)
+    with pytest.raises(UpdateRequiredError, match="update=True"):
+        await client.inspect(conn)
+    with pytest.raises(UpdateRequiredError):
+        await client.run(conn, payload={}, work="pay")
+
+    made = await client.install(conn, update=True)
+    assert (made.edition, made.version, made.action) == (edition, "1.1", "updated")
+    assert (await client.once(conn, key="once", payload=[1], work=never)).outcome == "replay"
+    may_run = "SELECT has_function_privilege(%s, 'idempotency.run'::regproc, 'EXECUTE')"
+    assert superuser.execute(may_run, [role]).fetchone() == (True,)
+
+
+async def test_a_newer_release_is_accepted(client, superuser, database):
+    superuser.execute((TOP / "sql/portable.sql").read_text())
+    superuser.execute(
+        "CREATE OR REPLACE FUNCTION idempotency.api_version() RETURNS text RETURN '1.10'"
+    )
+    found = await client.install(await client.connect(dbname=database), update=True)
+    assert (found.version, found.action) == ("1.10", "none")
+
+
+async def test_the_callers_transaction_is_joined(client, superuser, database):
+    conn = await client.connect(dbname=database)
+    await done(conn.execute("SELECT"))
+    assert (await client.install(conn)).action == "installed"
+    await done(conn.rollback())
+    assert superuser.execute("SELECT to_regnamespace('idempotency')").fetchone() == (None,)
+
+
+def test_instances_that_start_together(database):
+    conns = [psycopg.connect(host=HOST, dbname=database) for _ in range(4)]
+    with ThreadPoolExecutor(4) as threads:
+        actions = [found.action for found in threads.map(pg_idempotency.install, conns)]
+    for conn in conns:
+        conn.close()
+    assert sorted(actions) == ["installed", "none", "none", "none"]

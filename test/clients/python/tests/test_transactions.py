@@ -1,0 +1,321 @@
+"""Rules 1 to 5 for transactions, on psycopg itself.  The sixth is in test_external.py."""
+
+import asyncio
+import contextlib
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import psycopg
+import pytest
+from psycopg import IsolationLevel
+from psycopg.pq import TransactionStatus
+from support import HOST, Client, Declined, done, never
+
+import pg_idempotency
+from pg_idempotency import (
+    ConnectionLostError,
+    OutcomeUnknownError,
+    TransactionEndedError,
+    TransactionStateError,
+)
+
+either_autocommit = pytest.mark.parametrize("autocommit", [True, False])
+either_call = pytest.mark.parametrize("call", ["once", "first_time"])
+
+
+async def value(conn, query):
+    return (await done((await done(conn.execute(query))).fetchone()))[0]
+
+
+@either_autocommit
+async def test_1_an_idle_connection_is_committed_and_left_as_it_was(client, seen, autocommit):
+    conn = await client.connect(autocommit=autocommit)
+    for _ in range(2):
+        await client.once(conn, work=client.pay)
+        assert seen.state == (1, "completed")
+        assert conn.info.transaction_status == TransactionStatus.IDLE
+        assert (conn.autocommit, conn.prepare_threshold) == (autocommit, 5)
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+async def test_1_the_callers_transaction_is_joined_and_never_ended(client, seen, scope, ending):
+    async def fail(tx):
+        await client.pay(tx)
+        await done(tx.execute("SELECT 1 / 0"))
+
+    conn = await client.connect()
+    await client.pay(conn)
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        await client.once(conn, work=fail)
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        await client.run(conn, payload={"scope": scope, "among": 0}, work="pay")
+    assert (await client.once(conn, work=client.pay)).outcome == "acquired"
+    assert (await client.once(conn, work=never)).outcome == "replay"
+    await client.run(conn, key="run", payload={"scope": scope, "among": 1}, work="pay")
+    assert seen.state == (0, None)
+
+    await done(getattr(conn, ending)())
+    assert seen.state == ((3, "completed") if ending == "commit" else (0, None))
+
+
+async def test_1_a_failed_transaction_is_refused(client):
+    conn = await client.connect()
+    with contextlib.suppress(psycopg.Error):
+        await done(conn.execute("SELECT 1 / 0"))
+    with pytest.raises(TransactionStateError, match="roll it back"):
+        await client.once(conn, work=never)
+    assert conn.info.transaction_status == TransactionStatus.INERROR
+
+
+async def test_1_a_connection_in_another_call_is_not_joined(client, seen):
+    conn = await client.connect()
+
+    async def work(tx):
+        # Another task or thread would not have the work's context.
+        rival = client.once(conn, key="rival", work=client.pay)
+        with pytest.raises(TransactionStateError, match="share a pool"):
+            if client.is_async:
+                await contextvars.Context().run(asyncio.create_task, rival)
+            else:
+                with ThreadPoolExecutor() as threads:
+                    threads.submit(contextvars.Context().run, asyncio.run, rival).result()
+
+    await client.once(conn, work=work)
+    assert seen.state == (0, "completed")
+
+
+async def test_1_isolation_and_retries(client, seen):
+    levels = []
+
+    async def work(tx):
+        levels.append(await value(tx, "SHOW transaction_isolation"))
+        await client.pay(tx)
+        if len(levels) % 3:
+            await done(tx.execute("DO $$ BEGIN RAISE serialization_failure; END $$"))
+
+    conn = await client.connect()
+    await client.once(conn, isolation=IsolationLevel.SERIALIZABLE, work=work)
+    await done(conn.set_isolation_level(IsolationLevel.REPEATABLE_READ))
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        await client.once(conn, key="other", retries=1, work=work)
+    assert levels == ["serializable"] * 3 + ["repeatable read"] * 2
+    assert seen.state == (1, "completed")
+
+    # Only the caller can run its own transaction again.
+    levels.clear()
+    await client.pay(conn)
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        await client.once(conn, key="other", work=work)
+    assert len(levels) == 1
+
+
+@either_autocommit
+async def test_2_the_works_own_transactions_nest(client, seen, autocommit):
+    conn = await client.connect(autocommit=autocommit)
+
+    async def work(tx):
+        async with client.within(tx.transaction()):
+            await client.pay(tx)
+        with contextlib.suppress(Declined):
+            async with client.within(conn.transaction()):
+                await client.pay(tx)
+                raise Declined
+        await client.once(tx, key="inner", work=client.pay)
+        await client.once(conn, key="inner too", work=client.pay)
+        assert (await client.once(tx, work=never)).outcome == "in_progress"
+        assert seen.state == (0, None)
+
+    await client.once(conn, work=work)
+    assert seen.state == (3, "completed")
+
+
+@either_call
+@either_autocommit
+async def test_2_a_rollback_stops_the_next_statement_and_the_call(client, seen, autocommit, call):
+    conn = await client.connect(autocommit=autocommit)
+
+    async def work(tx):
+        cursor = tx.cursor()
+        with contextlib.suppress(TransactionEndedError):
+            await done(tx.execute("ROLLBACK"))
+        for way in (tx, conn, cursor):
+            with pytest.raises(TransactionEndedError):
+                await client.pay(way)
+
+    with pytest.raises(TransactionEndedError, match="ended the transaction"):
+        await getattr(client, call)(conn, work=work)
+    assert seen.state == (0, None)
+    assert (await client.once(conn, work=client.pay)).outcome == "acquired"
+
+
+@either_call
+@pytest.mark.parametrize("sql", ["ROLLBACK AND CHAIN", "ROLLBACK; BEGIN"])
+async def test_2_a_swapped_transaction_is_not_committed(client, seen, sql, call):
+    async def work(tx):
+        await done(tx.execute(sql))
+        await client.pay(tx)
+
+    with pytest.raises(TransactionEndedError):
+        await getattr(client, call)(await client.connect(host=seen.conn.info.host), work=work)
+    assert seen.state == (0, None)
+
+
+@pytest.mark.parametrize("method", ["commit", "rollback"])
+async def test_2_the_drivers_commit_and_rollback_are_refused(client, seen, method):
+    async def work(tx):
+        await client.pay(tx)
+        await done(getattr(tx, method)())
+
+    with pytest.raises(psycopg.ProgrammingError, match="forbidden"):
+        await client.once(await client.pool(), work=work)
+    assert seen.state == (0, None)
+
+
+async def test_2_a_commit_leaves_the_key_taken(client, seen):
+    async def work(tx):
+        await client.pay(tx)
+        await done(tx.execute("COMMIT"))
+
+    conn = await client.connect()
+    with pytest.raises(TransactionEndedError):
+        await client.once(conn, work=work)
+    assert (await client.once(conn, work=never)).outcome == "in_progress"
+    assert seen.state == (1, "processing")
+
+
+@either_call
+async def test_2_an_ignored_error_is_not_a_success(client, seen, call):
+    async def work(tx):
+        await client.pay(tx)
+        with contextlib.suppress(psycopg.Error):
+            await done(tx.execute("SELECT 1 / 0"))
+
+    with pytest.raises(TransactionEndedError, match="nested transaction"):
+        await getattr(client, call)(await client.connect(), work=work)
+    assert seen.state == (0, None)
+
+
+async def test_3_the_lent_connection_is_refused_afterwards(client, seen):
+    pool, kept = await client.pool(size=1), []
+    await client.once(pool, work=lambda tx: kept.extend([tx, tx.cursor()]))
+
+    async def use_them(_=None):
+        for stale in kept:
+            with pytest.raises(TransactionStateError, match="has ended"):
+                await client.pay(stale)
+        with pytest.raises(TransactionStateError, match="has ended"):
+            await client.once(kept[0], key="late", work=never)
+        with pytest.raises(TransactionStateError, match="has ended"):
+            await done(kept[0].close())
+
+    await use_them()
+    await client.once(pool, key="next", work=use_them)
+    assert seen.state == (0, "completed")
+
+
+async def test_4_a_refused_commit_is_a_failure(client, seen, scope):
+    async def work(tx):
+        await client.pay(tx, scope)
+        return await client.pay(tx, scope)
+
+    conn = await client.connect()
+    with pytest.raises(psycopg.errors.UniqueViolation):
+        await client.once(conn, on_outcome=pytest.fail, work=work)
+    assert seen.state == (0, None)
+    assert (await client.once(conn, work=client.pay)).outcome == "acquired"
+
+
+async def test_4_a_connection_lost_in_commit_is_an_unknown_outcome(client, seen):
+    async def work(tx):
+        return await client.pay(tx, "fatal")
+
+    pool = await client.pool(size=1)
+    with pytest.raises(OutcomeUnknownError):
+        await client.once(pool, work=work)
+    await client.once(pool, wait=timedelta(minutes=1), work=client.pay)
+    assert seen.state == (1, "completed")
+
+
+@pytest.mark.parametrize("ignored", [False, True])
+async def test_5_a_lost_connection_fails_one_call(client, seen, ignored):
+    async def work(tx):
+        await client.pay(tx)
+        seen.value(
+            "SELECT pg_terminate_backend(%s, 60000)", await value(tx, "SELECT pg_backend_pid()")
+        )
+        with contextlib.suppress(*[psycopg.Error] * ignored):
+            await client.pay(tx)
+
+    pool = await client.pool(size=1)
+    with pytest.raises(ConnectionLostError):
+        await client.once(pool, work=work)
+    await client.once(pool, work=client.pay)
+    assert seen.state == (1, "completed")
+
+
+@pytest.mark.direct
+async def test_5_a_connection_that_died_while_idle(client, seen):
+    conn = await client.connect()
+    await client.once(conn, key="first", work=client.pay)
+    seen.value("SELECT pg_terminate_backend(%s, 60000)", conn.info.backend_pid)
+    for _ in range(2):
+        with pytest.raises(ConnectionLostError):
+            await client.once(conn, work=never)
+
+
+async def test_5_a_full_pool_times_out(client):
+    pool = await client.pool(size=1)
+    async with client.within(pool.connection()):
+        with pytest.raises(ConnectionLostError, match="no connection"):
+            await client.once(pool, pool_timeout=timedelta(milliseconds=10), work=never)
+
+
+@pytest.mark.parametrize("where", ["claim", "work"])
+async def test_5_a_cancelled_task_leaves_the_pool_clean(seen, scope, where):
+    async def work(tx):
+        await client.pay(tx)
+        await tx.execute("SELECT pg_sleep(60), 'idempotency.claim'")
+
+    client = Client(True, scope)
+    pool = await client.pool(size=1)
+    async with await psycopg.AsyncConnection.connect() as rival:
+        if where == "claim":
+            await rival.execute("SELECT idempotency.claim(%s, 'k', NULL)", [scope])
+        task = asyncio.create_task(client.once(pool, wait=timedelta(minutes=1), work=work))
+        waiting = """SELECT count(*) FROM pg_stat_activity
+            WHERE wait_event_type IN ('Timeout', 'Extension', 'Lock')
+              AND query ~ 'idempotency.claim'"""
+        await client.until(lambda: seen.value(waiting))
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        await rival.rollback()
+    await client.once(pool, wait=timedelta(minutes=1), work=client.pay)
+    await client.close()
+    assert seen.state == (1, "completed")
+
+
+def test_statements_are_prepared_only_where_they_last(admin, seen, scope):
+    """Behind a pooler psycopg's sixth run of the work's statement would prepare it."""
+    with psycopg.connect(host=HOST) as one, psycopg.connect(host=HOST) as other:
+        for key in range(40):
+            answer = pg_idempotency.once(
+                other if key % 3 else one,
+                scope=scope,
+                key=key,
+                work=lambda tx: pg_idempotency.Response(
+                    result=tx.execute("SELECT count(*) FROM pg_prepared_statements").fetchone()[0]
+                ),
+            )
+    assert (answer.result > 0) == (admin.info.host == HOST)
+
+
+@pytest.mark.direct
+@pytest.mark.parametrize("sql", ["DISCARD ALL", "DEALLOCATE ALL"])
+async def test_statements_that_were_deallocated(client, seen, sql):
+    conn = await client.connect(autocommit=True)
+    for key in range(3):
+        await client.once(conn, key=key, work=client.pay)
+        await done(conn.execute(sql))
+    assert seen.payments == 3
