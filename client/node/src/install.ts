@@ -1,0 +1,123 @@
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Database } from './database';
+import { sqlstate, UpdateRequiredError, warn } from './errors';
+import { type Link, plain, select } from './link';
+import { inUnit } from './unit';
+import { members } from './values';
+
+export interface InstallOptions {
+  /** Updates an older release.  By default that is kept, with a warning. */
+  update?: boolean;
+  /** Says that you purge, with `startPurging` or a scheduler, so that no warning is due. */
+  purged?: boolean;
+}
+
+export interface Installation {
+  edition: 'extension' | 'portable';
+  version: string;
+  /** What this call did. */
+  action: 'none' | 'installed' | 'updated';
+  /** Whether the server deletes expired records by itself. */
+  purges: boolean;
+}
+
+type Found = Omit<Installation, 'action'>;
+
+const RELEASE = '1.1';
+
+/** The portable script takes the same lock. */
+const LOCK = 'SELECT pg_catalog.pg_advisory_xact_lock(7594306396727371124)::text';
+
+// Not to_regproc, whose cache may not have heard of what was installed while we waited.
+const hasFunction = (name: string) => `EXISTS (SELECT FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
+  WHERE nspname = 'idempotency' AND proname = '${name}')::integer`;
+const setting = (name: string) => `pg_catalog.current_setting('idempotency.${name}', true)`;
+
+// Anyone may ask all this.  Only a preloaded library defines stats_max_operations.
+const LOOK = select([
+  "(SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency')",
+  hasFunction('_request'),
+  hasFunction('api_version'),
+  `(${setting('stats_max_operations')} <> '' AND ${setting('purge_enabled')} = 'on' AND ${setting('purge_interval')} <> '0')::integer`,
+]);
+const VERSION = select(['idempotency.api_version()']);
+const AVAILABLE = select(['name'], "pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency'");
+
+const checkOptions = members('the options', ['update', 'purged']);
+
+function isOld({ version }: Found): boolean {
+  return version.localeCompare(RELEASE, 'en', { numeric: true }) < 0;
+}
+
+async function look(link: Link): Promise<Found | undefined> {
+  const [[extension, portable, hasVersion, worker] = []] = await link.send([[LOOK]]);
+  if (extension) return { edition: 'extension', version: extension, purges: worker === '1' };
+  if (portable !== '1') return undefined;
+  const version = hasVersion === '1' ? (await link.send([[VERSION]]))[0]?.[0] : '1.0';
+  return { edition: 'portable', version: String(version), purges: false };
+}
+
+async function runPortableScript(link: Link): Promise<void> {
+  await link.send(plain(await readFile(join(__dirname, 'portable.sql'), 'utf8')));
+}
+
+async function create(link: Link): Promise<void> {
+  if ((await link.send([[AVAILABLE]])).length > 0) {
+    try {
+      await link.send(plain('SAVEPOINT pgidem_install', 'CREATE EXTENSION pg_idempotency'));
+      return;
+    } catch (error) {
+      if (sqlstate(error) !== '42501') throw error;
+      await link.send(plain('ROLLBACK TO SAVEPOINT pgidem_install'));
+    }
+  }
+  await runPortableScript(link);
+}
+
+async function update(link: Link, { edition }: Found): Promise<void> {
+  if (edition === 'portable') await runPortableScript(link);
+  else await link.send(plain('ALTER EXTENSION pg_idempotency UPDATE'));
+
+  const found = await look(link);
+  if (!found || isOld(found)) {
+    throw new UpdateRequiredError(`the server lacks the files of pg_idempotency ${RELEASE}: install its package there first`);
+  }
+  await link.send(plain('SELECT idempotency.update_access()::text'));
+}
+
+/**
+ * For start-up and migrations.  An empty database gets the extension if it can,
+ * and else the portable edition.  Any number of instances may call it at once.
+ */
+export async function install(db: Database, options: InstallOptions = {}): Promise<Installation> {
+  checkOptions(options);
+  const isDue = (found: Found | undefined) => !found || (options.update === true && isOld(found));
+
+  // At this level we see what another instance did while we waited for the lock.
+  const installation = await inUnit(db, { isolation: 'read committed' }, async (unit) => {
+    const { link } = unit;
+    let action: Installation['action'] = 'none';
+    await unit.begin([]);
+    let found = await look(link);
+    if (isDue(found)) {
+      await link.send(plain(LOCK));
+      found = await look(link);
+    }
+    if (isDue(found)) {
+      await (found ? update(link, found) : create(link));
+      action = found ? 'updated' : 'installed';
+      found = await look(link);
+    }
+    await unit.commit();
+    return { ...found, action } as Installation;
+  });
+
+  if (isOld(installation)) {
+    warn(`the database has pg_idempotency ${installation.version}, which lacks some calls: use install(pool, { update: true })`);
+  }
+  if (!installation.purges && !options.purged) {
+    warn('nothing will delete expired keys: call startPurging(pool) or schedule idempotency.purge(), and pass { purged: true } to install');
+  }
+  return installation;
+}

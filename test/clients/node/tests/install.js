@@ -1,0 +1,63 @@
+import assert from 'node:assert/strict';
+import { readFileSync } from 'node:fs';
+import { describe, it } from 'node:test';
+import { inspect, install, NotInstalledError, once, onceExternal, run, UpdateRequiredError } from 'pg-idempotency';
+import { admin, createDatabase, edition, fresh, installation, never, newPool, value } from './support.js';
+
+const purges = edition === 'extension';
+
+function warnings(t) {
+  const { mock } = t.mock.method(process, 'emitWarning', () => {});
+  return () => mock.calls.map((call) => call.arguments[0]).join('\n');
+}
+
+describe('install', () => {
+  it('creates the extension if it may, and else the portable edition', () => {
+    assert.deepEqual(installation, { edition, version: '1.1', action: 'installed', purges });
+  });
+
+  it('installs once when instances start together', async (t) => {
+    const warned = warnings(t);
+    const db = newPool({ database: await createDatabase() });
+    await assert.rejects(once(db, fresh(), never), NotInstalledError);
+    const results = await Promise.all([1, 2, 3, 4].map(() => install(db)));
+    assert.deepEqual(results.map(({ action }) => action).sort(), ['installed', 'none', 'none', 'none']);
+    assert.equal(/nothing will delete expired keys/.test(warned()), !purges);
+  });
+
+  it('needs no rights when there is nothing to do, and keeps the edition', async () => {
+    const reader = newPool({ user: 'nobody', port: Number(process.env.PGPORT), options: '-c default_transaction_read_only=on' });
+    for (const db of [reader, admin]) {
+      assert.deepEqual(await install(db, { update: true, purged: true }), { ...installation, action: 'none' });
+    }
+  });
+
+  it("accepts a newer release, and joins a migration's transaction", async () => {
+    const client = await admin.connect();
+    await client.query(`BEGIN; UPDATE pg_extension SET extversion = '1.10' WHERE extname = 'pg_idempotency';
+      CREATE OR REPLACE FUNCTION idempotency.api_version() RETURNS text RETURN '1.10'`);
+    const found = await install(client, { update: true, purged: true }).finally(() => client.query('ROLLBACK').then(() => client.release()));
+    assert.deepEqual(found, { ...installation, version: '1.10', action: 'none' });
+  });
+
+  it('serves a database of 1.0, and updates it only when asked', async (t) => {
+    const warned = warnings(t);
+    const db = newPool({ database: await createDatabase() });
+    await db.query(edition === 'extension'
+      ? "CREATE EXTENSION pg_idempotency VERSION '1.0'"
+      : readFileSync(`${process.env.SOURCE}/test/release/1.0/portable.sql`, 'utf8'));
+    await db.query("SELECT idempotency.grant_access('nobody', 'application')");
+
+    assert.deepEqual(await install(db, { purged: true }), { edition, version: '1.0', action: 'none', purges });
+    assert.match(warned(), /has pg_idempotency 1\.0.*update: true/);
+    const request = fresh({ payload: { amount: 10 } });
+    await once(db, request, () => ({ status: 201 }));
+    assert.equal((await onceExternal(db, request, never)).status, 201);
+    await assert.rejects(run(db, request, 'to_jsonb'), UpdateRequiredError);
+    await assert.rejects(inspect(db, fresh()), UpdateRequiredError);
+
+    assert.deepEqual(await install(db, { update: true, purged: true }), { edition, version: '1.1', action: 'updated', purges });
+    assert.equal((await once(db, request, never)).status, 201);
+    assert.ok(await value("SELECT has_function_privilege('nobody', 'idempotency.run'::regproc, 'EXECUTE')", [], db));
+  });
+});

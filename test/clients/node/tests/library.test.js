@@ -1,0 +1,7 @@
+// One process and one database for all the tests of the calls.
+import './install.js';
+import './once.js';
+import './transactions.js';
+import './external.js';
+import './calls.js';
+import './orms.js';
