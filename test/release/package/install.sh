@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Each way to install goes into a private root with a copy of Debian's server.
 # A program outside the tree is then built with pkg-config, and run there.
+# The Debian packages are left in the folder PACKAGES.
 set -euo pipefail
 . test/tools/checks.sh
 
@@ -91,5 +92,6 @@ like "$(depends "postgresql-$major-idempotency")" "postgresql-$major" 'the exten
 like "$(depends libpgidem1)" 'libpq5 \(>= 1[4-9]' 'the library, on a libpq that can pipeline'
 like "$(depends libpgidem-dev)" 'libpgidem1 \(= 1.27.0-1\), libpq-dev' 'and the headers, on both libraries'
 run_checkout deb
+cp "$unpacked"/build/*.deb "$PACKAGES"
 
 done_testing

@@ -3,8 +3,9 @@
 use strict;
 use warnings;
 
+use DocBlocks qw(doc_block);
 use EveryState qw(add_every_state stored_rows);
-use IdempotencyTest qw(sqlstate);
+use IdempotencyTest qw(source_path sqlstate);
 use Test::More;
 use UpdateTest qw(start_server new_database rights @EDITIONS %INSTALL_OLD %INSTALL %UPDATE);
 
@@ -88,6 +89,16 @@ for my $edition (@EDITIONS)
 	$node->safe_psql($database, q{SELECT idempotency.grant_access('helpdesk', 'support')});
 	is_deeply(rights($node, restored($edition, $database, 'dumped_after')),
 		rights($node, $database), "$edition: a dump from after keeps them all, with a new level");
+}
+
+{
+	my $database = new_database($node, 'portable', 'manual', "$INSTALL_OLD{portable} $levels");
+
+	local @ENV{qw(PGDATABASE PGOPTIONS)} = ($database, '-c role=portable');
+	$node->command_ok([ 'env', '-C', source_path(q{.}), 'sh', '-ec', doc_block('docs/install.md', "-c 'SELECT") ],
+		'the manual\'s command updates the portable edition');
+	is($node->safe_psql($database, q{SET ROLE app; SELECT key FROM idempotency.first_time_batch('s', '{k}')}),
+		'k', 'and gives the new calls');
 }
 
 # What docs/citus.md had its readers do in 1.0.  It needs no Citus to take effect.

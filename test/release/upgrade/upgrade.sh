@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Records, policies and rights survive pg_upgrade, in a database of each edition.
+# Records, policies and rights survive pg_upgrade, in a database of each edition,
+# and in one that is still at 1.0 and is updated afterwards.
 set -euo pipefail
 . test/tools/checks.sh
 
 top=$PWD
-editions=(extension portable)
+databases=(extension portable old_extension old_portable)
 PGHOST=$(mktemp -d "$SANDBOX/pg.XXXXXX")
 export PGHOST PGUSER=postgres PGOPTIONS='-c search_path=idempotency,public' PGDATABASE=postgres
 cd "$PGHOST"
@@ -72,10 +73,13 @@ create_cluster "$NEW_BINDIR" new
 
 "$OLD_BINDIR/pg_ctl" start -s -D old -l old.log
 sql 'CREATE ROLE app LOGIN; CREATE ROLE watcher LOGIN; CREATE ROLE oncall LOGIN; CREATE ROLE owner LOGIN;
-	CREATE DATABASE extension; CREATE DATABASE portable OWNER owner'
+	CREATE DATABASE extension; CREATE DATABASE portable OWNER owner;
+	CREATE DATABASE old_extension; CREATE DATABASE old_portable OWNER owner'
 sql 'CREATE EXTENSION pg_idempotency' -d extension
 psql -Xq -v ON_ERROR_STOP=1 -U owner -d portable -f "$top/sql/portable.sql"
-for PGDATABASE in "${editions[@]}"; do
+sql "CREATE EXTENSION pg_idempotency VERSION '1.0'" -d old_extension
+psql -Xq -v ON_ERROR_STOP=1 -U owner -d old_portable -f "$top/test/release/1.0/portable.sql"
+for PGDATABASE in "${databases[@]}"; do
 	psql -Xq -v ON_ERROR_STOP=1 -f "$top/test/release/upgrade/fill.sql" >/dev/null
 	contents >"$PGDATABASE.before"
 done
@@ -90,8 +94,12 @@ succeeds pg_upgrade env -u PGOPTIONS "$NEW_BINDIR/pg_upgrade" -b "$OLD_BINDIR" -
 [ -f delete_old_cluster.sh ] || exit 1
 
 pg_ctl start -s -D new -l new.log
-for PGDATABASE in "${editions[@]}"; do
+for PGDATABASE in "${databases[@]}"; do
 	succeeds "$PGDATABASE: records, policies and rights are unchanged" diff "$PGDATABASE.before" <(contents)
+	case $PGDATABASE in
+	old_extension) succeeds "$PGDATABASE: it updates" sql 'ALTER EXTENSION pg_idempotency UPDATE' ;;
+	old_portable) succeeds "$PGDATABASE: it updates" sql "$(<"$top/sql/portable.sql")" -U owner ;;
+	esac
 	check_behaviour "$PGDATABASE"
 done
 

@@ -1,13 +1,14 @@
-# Purging without the worker, by the schedules in docs/operations.md.
+# Purging without the worker, by the schedules in docs/operations.md.  The role
+# "purger" is no superuser: it owns a database with the portable edition, and is
+# an operator in one with the extension.
 use strict;
 use warnings;
 
-use DocBlocks qw(doc_block);
+use DocBlocks qw(doc_block source_text);
 use IdempotencyTest qw(start_node wait_until);
 use Test::More;
 use WorkerTest qw(add_expired count_keys create_database);
 
-my $pg_cron = doc_block('docs/operations.md', 'cron.schedule');
 my ($command) = doc_block('docs/operations.md', '* psql') =~ /\A(?:\*\ ){5}(.*)\n\z/x
   or die "the manual's crontab is not one line for every minute\n";
 
@@ -15,10 +16,18 @@ my $node = start_node('main', edition => 'none', preload => 0, conf => <<'CONF')
 shared_preload_libraries = 'pg_cron'
 cron.use_background_workers = on
 CONF
+
+sub as_purger
+{
+	my ($sql) = @_;
+	return $node->safe_psql('postgres', $sql, extra_params => [qw(-U purger)]);
+}
+
+$node->safe_psql('postgres', 'CREATE EXTENSION pg_cron; CREATE ROLE purger LOGIN; ALTER DATABASE postgres OWNER TO purger');
+as_purger(source_text('sql/portable.sql'));
 create_database($node, 'shop');
-$node->safe_psql('postgres', 'CREATE EXTENSION pg_cron; CREATE ROLE purger LOGIN');
 $node->safe_psql('shop', q{SELECT idempotency.grant_access('purger', 'operator')});
-$node->safe_psql('shop', q{SELECT idempotency.first_time('s', 'live')});
+$node->safe_psql($_, q{SELECT idempotency.first_time('s', 'live')}) for qw(postgres shop);
 
 # cron gives the line to sh with a bare environment, and mails any output.
 add_expired($node, 'shop', 25_000);
@@ -29,16 +38,30 @@ $node->command_checks_all(
 	0, [qr/\A\z/x], [qr/\A\z/x], 'it runs silently');
 is(count_keys($node, 'shop'), 1, 'and leaves only the live record');
 
-# Have the job run at the next start, to spare the wait for a full minute.
-add_expired($node, 'shop', 25_000);
-$node->safe_psql('postgres', $pg_cron);
-is($node->safe_psql('postgres', 'SELECT schedule, username FROM cron.job'),
-	'* * * * *|purger', 'pg_cron accepts the job');
-$node->safe_psql('postgres', q{SELECT cron.alter_job(jobid, schedule => '@reboot') FROM cron.job});
-$node->restart;
-wait_until($node, 'postgres',
-	q{SELECT count(*) > 0 FROM cron.job_run_details WHERE status = 'succeeded'});
-is(count_keys($node, 'shop'), 1, 'and the job leaves only the live record');
+sub check_job
+{
+	my ($database, $recipe) = @_;
+
+	add_expired($node, $database, 25_000);
+	my $job = as_purger($recipe);
+	is($node->safe_psql('postgres', 'SELECT schedule, username, database FROM cron.job'),
+		"* * * * *|purger|$database", "$database: pg_cron accepts the job");
+
+	# Have it run at the next start, to spare the wait for a full minute.
+	$node->safe_psql('postgres', "SELECT cron.alter_job($job, schedule => '\@reboot')");
+	$node->restart;
+	wait_until($node, 'postgres',
+		"SELECT count(*) > 0 FROM cron.job_run_details WHERE jobid = $job AND status = 'succeeded'");
+	is(count_keys($node, $database), 1, "$database: and the job leaves only the live record");
+	$node->safe_psql('postgres', 'DELETE FROM cron.job');
+	return;
+}
+
+$node->safe_psql('postgres', doc_block('docs/operations.md', 'ON SCHEMA cron'));
+check_job('postgres', doc_block('docs/operations.md', 'cron.schedule('));
+
+$node->safe_psql('postgres', 'GRANT EXECUTE ON FUNCTION cron.schedule_in_database TO purger');
+check_job('shop', doc_block('docs/operations.md', 'cron.schedule_in_database('));
 
 $node->stop;
 done_testing();
