@@ -1,0 +1,45 @@
+package pgidempotency;
+
+import java.util.Locale;
+
+/** What became of a request. */
+public enum Outcome {
+    /** The work ran in this call. */
+    ACQUIRED(200),
+    /** The work had run before, and its response is the answer. */
+    REPLAY(200),
+    /** Another call is running the work. */
+    IN_PROGRESS(409),
+    /** Another call began the work, and went silent. */
+    IN_DOUBT(409),
+    /** The key was used for another payload or operation. */
+    MISMATCH(422),
+    /** The key was used, and its response has been erased. */
+    ERASED(410);
+
+    private final int status;
+
+    Outcome(int status) {
+        this.status = status;
+    }
+
+    static Outcome named(String name) throws IdempotencyException {
+        for (Outcome outcome : values()) {
+            if (outcome.toString().equals(name)) {
+                return outcome;
+            }
+        }
+        throw new IdempotencyException("the server's outcome " + name + " is unknown to this release", null, null);
+    }
+
+    /** The HTTP status where none is stored. */
+    int status() {
+        return status;
+    }
+
+    /** The name in SQL, such as {@code in_progress}. */
+    @Override
+    public String toString() {
+        return name().toLowerCase(Locale.ROOT);
+    }
+}
