@@ -20,6 +20,13 @@ CREATE FUNCTION bench.fingerprint() RETURNS bytea
 CREATE FUNCTION bench.response() RETURNS bytea
     RETURN repeat('r', 300)::bytea;
 
+-- A payment as one call.  As text, its result is as long as bench.response().
+CREATE FUNCTION bench.pay(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO bench.payments (cents, reference) VALUES ((request -> 'cents')::integer, request ->> 'reference');
+    RETURN jsonb_build_object('receipt', rpad(request ->> 'reference', 285, 'r'));
+END $$;
+
 CREATE FUNCTION bench.microseconds_since(start timestamptz) RETURNS float8
     RETURN extract(epoch FROM clock_timestamp() - start) * 1e6;
 
@@ -50,7 +57,7 @@ SELECT format($template$
         took := bench.microseconds_since(start) / cardinality(keys);
     END $$;
 
-    CREATE PROCEDURE bench.%1$s_replays(keys text[], INOUT took float8 = NULL)
+    CREATE PROCEDURE bench.%1$s_replays(keys text[], commit_each boolean, INOUT took float8 = NULL)
     LANGUAGE plpgsql AS $$
     DECLARE
         fingerprint bytea := bench.fingerprint();
@@ -63,6 +70,9 @@ SELECT format($template$
             SELECT * INTO claim FROM %2$I.claim('shop', key, fingerprint, 'POST /payments');
             IF claim.outcome <> 'replay' OR claim.body IS DISTINCT FROM response THEN
                 RAISE 'a finished key was answered with %%, or another body', claim.outcome;
+            END IF;
+            IF commit_each THEN
+                COMMIT;
             END IF;
         END LOOP;
         took := bench.microseconds_since(start) / cardinality(keys);

@@ -58,6 +58,7 @@ typedef struct Load
 	long replay;	 /* replay among this many stored keys, if not 0 */
 	long rate;		 /* requests a second, or 0 for as fast as possible */
 	long milliseconds;
+	long ordered; /* if not 0, new keys are version 7 UUIDs */
 
 	pthread_barrier_t barrier; /* passed twice: when warm, and to start */
 	double start;
@@ -83,7 +84,7 @@ struct Worker
 
 /* request.c */
 uint64_t scramble(uint64_t number);
-void make_request(Request *request, const Flow *flow, long number);
+void make_request(Request *request, const Load *load, long number);
 Outcome check_replay(const Request *request, int status, const void *body,
 					 size_t length);
 
@@ -100,7 +101,9 @@ typedef enum Statement
 	INSERT_PAYMENT,
 	BASELINE_CLAIM,
 	BASELINE_COMPLETE,
-	SELECT_RECORD
+	SELECT_RECORD,
+	CALL_PAYMENT,
+	RUN_PAYMENT
 } Statement;
 
 void connect_worker(Worker *worker);
@@ -119,6 +122,8 @@ Outcome serve_extension_claim(Worker *worker, const Request *request);
 Outcome serve_plain(Worker *worker, const Request *request);
 Outcome serve_pipelined(Worker *worker, const Request *request);
 Outcome serve_baseline_claim(Worker *worker, const Request *request);
+Outcome serve_call(Worker *worker, const Request *request);
+Outcome serve_run(Worker *worker, const Request *request);
 Outcome serve_redis(Worker *worker, const Request *request);
 
 #endif /* DRIVER_H */

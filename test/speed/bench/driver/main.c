@@ -24,6 +24,8 @@ static const Flow flows[] = {
 	{"plain", serve_plain, true, false},
 	{"pipelined", serve_pipelined, true, false},
 	{"baseline-claim", serve_baseline_claim, true, false},
+	{"call", serve_call, false, false},
+	{"run", serve_run, false, false},
 	{"redis", serve_redis, true, false},
 };
 
@@ -55,6 +57,7 @@ set_option(Load *load, const char *name, const char *value)
 		{"--replay", &load->replay},
 		{"--rate", &load->rate},
 		{"--milliseconds", &load->milliseconds},
+		{"--ordered", &load->ordered},
 	};
 
 	for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)

@@ -18,9 +18,9 @@ scramble(uint64_t number)
 	return number ^ (number >> 31);
 }
 
-/* The key is shaped as a version 4 UUID, and both payloads begin with it. */
-void
-make_request(Request *request, const Flow *flow, long number)
+/* A key that is shaped as a version 4 UUID. */
+static void
+make_random_key(Request *request, long number)
 {
 	uint64_t high = scramble(number);
 	uint64_t low = scramble(high);
@@ -29,13 +29,23 @@ make_request(Request *request, const Flow *flow, long number)
 			 "%08x-%04x-4%03x-8%03x-%012" PRIx64, (unsigned) (high >> 32),
 			 (unsigned) (high >> 16) & 0xffff, (unsigned) high & 0xfff,
 			 (unsigned) (low >> 52), low & 0xffffffffffff);
+}
+
+/* Both payloads begin with the key. */
+void
+make_request(Request *request, const Load *load, long number)
+{
+	if (!load->ordered)
+		make_random_key(request, number);
+	else if (pgidem_uuid7(request->key) != PGIDEM_OK)
+		err(1, "pgidem_uuid7");
 
 	memset(request->body, 'q', REQUEST_SIZE);
 	memcpy(request->body, request->key, PGIDEM_UUID_SIZE - 1);
 	memset(request->response, 'r', RESPONSE_SIZE);
 	memcpy(request->response, request->key, PGIDEM_UUID_SIZE - 1);
 
-	if (flow->needs_fingerprint)
+	if (load->flow->needs_fingerprint)
 		SHA256(request->body, REQUEST_SIZE, request->fingerprint);
 }
 

@@ -43,6 +43,13 @@ static const struct
 					   " WHERE scope = $1 AND key = $2",
 					   2,
 					   {LENGTH_OF(SCOPE), KEY_LENGTH}},
+	[CALL_PAYMENT] = {"call", "SELECT bench.pay($1)", 1, {1 + REQUEST_SIZE}},
+	[RUN_PAYMENT] = {"run",
+					 "SELECT result, outcome"
+					 " FROM idempotency.run($2, $3, $1, 'bench.pay', $4)",
+					 4,
+					 {1 + REQUEST_SIZE, LENGTH_OF(SCOPE), KEY_LENGTH,
+					  LENGTH_OF(OPERATION)}},
 };
 
 static void

@@ -41,7 +41,7 @@ serve(Worker *worker, long number)
 {
 	Request request;
 
-	make_request(&request, worker->load->flow, number);
+	make_request(&request, worker->load, number);
 	return worker->load->flow->serve(worker, &request);
 }
 

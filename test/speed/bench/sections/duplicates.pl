@@ -26,7 +26,7 @@ load_workload();
 my @rows;
 for my $pool ($DUPLICATES, $DUPLICATES + 4)
 {
-	my $series = rounds("pool of $pool", scaled(3, 1), [ sort keys %NAME ],
+	my $series = rounds("pool of $pool", 1, [ sort keys %NAME ],
 		sub ($flow, $) { turn($flow, $pool) });
 	push @rows,
 	  map { [ $pool, $NAME{$_}, @{ $series->{$_} }{qw(parked calm storm)} ] }

@@ -72,7 +72,7 @@ my %TURNS = (
 
 restart_with(autovacuum => 'off');
 load_workload();
-my $series = rounds('purge', scaled(3, 1), [ sort keys %TURNS ],
+my $series = rounds('purge', 1, [ sort keys %TURNS ],
 	sub ($name, $) { $TURNS{$name}->() });
 my ($alone, $peak, $claims) = @{$series}{qw(alone peak claims)};
 

@@ -9,38 +9,26 @@ use Bench::Driver  qw(drive);
 use Bench::Section qw(scaled rounds ratio record_target record_table);
 
 my $KEYS  = scaled(50_000, 200);
-my @FLOWS = qw(select extension-claim baseline-claim extension pipelined);
+my @FLOWS = qw(select extension-claim baseline-claim);
 
 load_workload();
 drive($_, connections => 4, count => $KEYS) for qw(extension pipelined);
 sql('VACUUM ANALYZE idempotency.idempotency_keys, baseline.keys');
 
-my @rows;
-for my $connections (1, 4, 16)
-{
-	my $series = rounds(
-		"replays, $connections at a time",
-		scaled($connections == 4 ? 21 : 3, 1),
-		\@FLOWS,
-		sub ($flow, $) {
-			my $figures = drive(
-				$flow,
-				connections  => $connections,
-				replay       => $KEYS,
-				milliseconds => scaled(500, 30));
-			return (rate => $figures->{rate});
-		});
-	expect_finished($_, $KEYS) for qw(extension baseline);
+my $series = rounds(
+	'replays',
+	scaled(21, 1),
+	\@FLOWS,
+	sub ($flow, $) {
+		my $figures =
+		  drive($flow, connections => 4, replay => $KEYS, milliseconds => scaled(400, 30));
+		return (rate => $figures->{rate});
+	});
+expect_finished($_, $KEYS) for qw(extension baseline);
 
-	my %rate = map { $_ => $series->{$_}{rate} } @FLOWS;
-	push @rows, [ $connections, @rate{@FLOWS} ];
-	record_target(replay => ratio(@rate{qw(extension-claim select)}))
-	  if $connections == 4;
-}
+my %rate = map { $_ => $series->{$_}{rate} } @FLOWS;
+record_target(replay => ratio(@rate{qw(extension-claim select)}));
 record_table(
-	'Replays a second',
-	[
-		'connections', 'primary-key SELECT', '`pgidem_claim`',
-		q{baseline's claim}, '`pgidem_run`', 'pipelined baseline'
-	],
-	@rows);
+	'Replays a second on 4 connections',
+	[ 'primary-key SELECT', '`pgidem_claim`', q{baseline's claim} ],
+	[ @rate{@FLOWS} ]);

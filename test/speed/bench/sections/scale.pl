@@ -33,15 +33,8 @@ sub turn ($database, $round)
 		replay => time_replays('extension', $round, $size, $size / $KEYS));
 }
 
-sub turn_after_checkpoint ($database, $)
-{
-	local $ENV{PGDATABASE} = $database;
-	sql('CHECKPOINT');
-	return (new => time_more_keys($database));
-}
-
 # With minimal WAL the fill writes its pages once and not twice.  They then look
-# untouched since the last checkpoint, so page images are measured apart.
+# untouched since the last checkpoint, so the section "ordered" measures page images.
 restart_with(
 	shared_buffers  => scaled('8GB', '32MB'),
 	wal_level       => 'minimal',
@@ -67,10 +60,6 @@ expect(
 my $steady = rounds('scale', $ROUNDS, [qw(small large)], \&turn);
 record_target(scale => ratio($steady->{large}{new}, $steady->{small}{new}));
 
-sql('ALTER SYSTEM RESET full_page_writes', 'SELECT pg_reload_conf()');
-my $imaged = rounds('after a checkpoint', scaled(3, 1), [qw(small large)],
-	\&turn_after_checkpoint);
-
 for my $database (qw(small large))
 {
 	local $ENV{PGDATABASE} = $database;
@@ -79,7 +68,5 @@ for my $database (qw(small large))
 
 record_table(
 	'Microseconds in the server as the table grows',
-	[ 'keys', 'claim plus complete', 'the same just after a checkpoint', 'replay' ],
-	map {
-		[ number($SIZE{$_}), $steady->{$_}{new}, $imaged->{$_}{new}, $steady->{$_}{replay} ]
-	} qw(small large));
+	[ 'keys', 'claim plus complete', 'replay' ],
+	map { [ number($SIZE{$_}), @{ $steady->{$_} }{qw(new replay)} ] } qw(small large));

@@ -12,7 +12,7 @@ use Bench::Driver  qw(drive_during);
 use Bench::Format  qw(number);
 use Bench::Section qw(scaled record_table);
 
-my $TTL   = scaled(4,    0.2);    # seconds
+my $TTL   = scaled(2,    0.2);    # seconds
 my $RATE  = scaled(2000, 200);
 my $TABLE = 'idempotency.idempotency_keys';
 

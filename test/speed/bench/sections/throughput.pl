@@ -9,7 +9,17 @@ use Bench::Driver  qw(pay);
 use Bench::Redis   qw(start_redis redis);
 use Bench::Section qw(scaled rounds ratio record_target record_table);
 
-my @FLOWS = qw(unprotected extension plain pipelined redis);
+my %FLOWS = (
+	asynchronous => [qw(unprotected extension plain pipelined redis)],
+	durable      => [qw(unprotected extension pipelined redis call run)]);
+my %NAME = (
+	unprotected => 'unprotected: BEGIN, INSERT, COMMIT',
+	extension   => '`pgidem_run`',
+	plain       => 'plain baseline',
+	pipelined   => 'pipelined baseline',
+	redis       => 'Redis',
+	call        => 'unprotected: one function call',
+	run         => 'that function through `run`');
 
 # A finished key's value is a fingerprint, three digits and a response.
 my $COUNT_FINISHED = <<'LUA';
@@ -33,43 +43,39 @@ sub pay_with_redis (%options)
 	return $figures;
 }
 
-sub measure ($commit, $connections)
+sub measure ($commit)
 {
-	my $judged  = $connections == 4;
 	my %options = (
-		connections  => $connections,
+		connections  => 4,
 		durable      => $commit eq 'durable',
-		milliseconds => scaled($judged ? 1000 : 500, 30));
+		milliseconds => scaled(500, 30));
 	my $series = rounds(
-		"$commit, $connections at a time",
-		scaled($judged ? 15 : 3, 1),
-		\@FLOWS,
+		$commit,
+		scaled(11, 1),
+		$FLOWS{$commit},
 		sub ($flow, $) {
 			my $figures =
 			  $flow eq 'redis' ? pay_with_redis(%options) : pay($flow, %options);
 			return (rate => $figures->{rate});
 		});
-	return { map { $_ => $series->{$_}{rate} } @FLOWS };
+	return { map { $_ => $series->{$_}{rate} } keys %{$series} };
 }
 
-my @rows;
-for my $commit (qw(asynchronous durable))
-{
-	# Durable commits get recycled WAL files, as on a server that has been up.
-	sql('CHECKPOINT');
-	for my $connections (1, 4, 16)
-	{
-		my $rate = measure($commit, $connections);
-		push @rows, [ $commit, $connections, @{$rate}{@FLOWS} ];
-		next if $connections != 4;
-		record_target($_ => ratio($rate->{extension}, $rate->{$_}))
-		  for $commit eq 'durable' ? qw(unprotected) : qw(plain pipelined);
-	}
-}
+my $asynchronous = measure('asynchronous');
+
+# Durable commits get recycled WAL files, as on a server that has been up.
+sql('CHECKPOINT');
+my $durable = measure('durable');
+
+record_target($_ => ratio(@{$asynchronous}{ 'extension', $_ })) for qw(plain pipelined);
+record_target(unprotected => ratio(@{$durable}{qw(extension unprotected)}));
 record_table(
-	'Transactions a second',
-	[
-		'commit', 'connections', 'unprotected', 'extension',
-		'plain baseline', 'pipelined baseline', 'Redis'
-	],
-	@rows);
+	'Transactions a second on 4 connections',
+	[ 'contender', 'asynchronous commits', 'durable commits' ],
+	map { [ $NAME{$_}, $asynchronous->{$_} // q{}, $durable->{$_} // q{} ] }
+	  qw(unprotected extension plain pipelined redis call run));
+record_table(
+	'A durable payment with run',
+	[ 'against',                            'ratio', 'goal' ],
+	[ 'the same function call, unprotected', ratio(@{$durable}{qw(run call)}), '0.90' ],
+	[ 'BEGIN, INSERT and COMMIT, unprotected', ratio(@{$durable}{qw(run unprotected)}), q{} ]);

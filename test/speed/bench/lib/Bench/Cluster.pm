@@ -99,10 +99,10 @@ sub time_new_keys ($contender, $from, $to, $commit_each = 'false')
 }
 
 # Server microseconds to replay each $step-th of the keys numbered $from to $to.
-sub time_replays ($contender, $from, $to, $step = 1)
+sub time_replays ($contender, $from, $to, $step = 1, $commit_each = 'false')
 {
 	my $warm = $from + $WARM_UP * $step;
-	return time_loop(map { "${contender}_replays(bench.keys($_, $step))" }
+	return time_loop(map { "${contender}_replays(bench.keys($_, $step), $commit_each)" }
 		  "$from, $warm - 1", "$warm, $to");
 }
 

@@ -60,6 +60,10 @@ sub pay ($flow, %options)
 	expect('payments', sql('SELECT count(*) FROM bench.payments'),
 		$figures->{served});
 	expect_finished($STORE_OF{$flow}, $figures->{served}) if $STORE_OF{$flow};
+	expect('results of run',
+		sql('SELECT count(*) FROM idempotency.idempotency_keys WHERE length(result::text) = 300'),
+		$figures->{served})
+	  if $flow eq 'run';
 	return $figures;
 }
 
