@@ -1,36 +1,32 @@
 /*
  * calls.c
- *		The SQL API, each call recorded in the history.
+ *		The SQL API of 1.0, each call recorded in the history.
  */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness.h"
+#include "calls.h"
 
-#define FINGERPRINT "sha256(int4send($3))"
-#define ANSWER                                                                \
-	"SELECT outcome, token, (extract(epoch FROM created_at) * 1e6)::bigint, " \
-	"attempt, checkpoint, state, result, status, body FROM idempotency."
 #define STORED_VALUES 4 /* state, result, status and body */
-#define MAX_BODY_DIGITS 12000
 
-/* Text for a parameter, which lasts to the end of the enclosing block. */
-#define NUMBER(value) format_number((char[32]){0}, (value), "")
-#define MILLISECONDS(value) format_number((char[32]){0}, (value), " ms")
-#define KEY(event) scope_name((event)->key), NUMBER((event)->key)
-#define COUNTED(values) (int) (sizeof(values) / sizeof(*(values))), (values)
-
-static const char *
+const char *
 format_number(char *text, int64_t value, const char *unit)
 {
 	snprintf(text, 32, "%" PRId64 "%s", value, unit);
 	return text;
 }
 
+/* A number in the first row; zero if it is null. */
+int64_t
+number_at(const PGresult *result, int column)
+{
+	return strtoll(PQgetvalue(result, 0, column), NULL, 10);
+}
+
 /* FNV-1a over what a replay must give back. */
-static int64_t
+int64_t
 digest_of(const char *const *stored)
 {
 	uint64_t hash = 0xcbf29ce484222325;
@@ -41,14 +37,40 @@ digest_of(const char *const *stored)
 	return (int64_t) (hash >> 1);
 }
 
-bool
-answered(const Event *event, const char *outcome)
+/* For a call that shows no token: make one up, and offer a result by it. */
+void
+offer_token(Event *event)
 {
-	return strcmp(event->outcome, outcome) == 0;
+	char result[64];
+
+	random_uuid(event->token);
+	snprintf(result, sizeof(result), RESULT_FORMAT, event->token);
+	event->digest = digest_of((const char *[]){"completed", result, "", ""});
+	event->started = event->ended = now_us();
+	record_as("offer", "completed", *event);
+}
+
+/* Make up a response that no other attempt has, and offer to end with it. */
+void
+offer_response(Event *owner, const char *state, Response *response)
+{
+	snprintf(response->result, sizeof(response->result), RESULT_FORMAT,
+			 owner->token);
+	format_number(response->status, 201 + random_below(299), "");
+
+	/* A few bodies are large enough for the TOAST table. */
+	memcpy(response->body, "\\x", 2);
+	random_hex(response->body + 2,
+			   one_in(30) ? MAX_BODY_DIGITS : 2 * random_below(60));
+
+	owner->started = owner->ended = now_us();
+	owner->digest = digest_of((const char *[]){
+		state, response->result, response->status, response->body});
+	record_as("offer", state, *owner);
 }
 
 /* Count and record a call.  Returns whether it succeeded. */
-static bool
+bool
 record_call(const char *kind, const Event *event, PGresult *result)
 {
 	bool ok = result != NULL;
@@ -60,19 +82,18 @@ record_call(const char *kind, const Event *event, PGresult *result)
 }
 
 /* The same, for a call that gives a claim_result. */
-static void
+void
 record_answer(const char *kind, Event *event, PGresult *result)
 {
 	if (result != NULL)
 	{
 		const char *stored[STORED_VALUES];
 
-		snprintf(event->outcome, sizeof(event->outcome), "%s",
-				 PQgetvalue(result, 0, 0));
+		set_outcome(event, PQgetvalue(result, 0, 0));
 		snprintf(event->token, UUID_SIZE, "%s", PQgetvalue(result, 0, 1));
-		event->life = strtoll(PQgetvalue(result, 0, 2), NULL, 10);
-		event->attempt = (int) strtol(PQgetvalue(result, 0, 3), NULL, 10);
-		event->checkpoint = (int) strtol(PQgetvalue(result, 0, 4), NULL, 10);
+		event->life = number_at(result, 2);
+		event->attempt = (int) number_at(result, 3);
+		event->checkpoint = (int) number_at(result, 4);
 		for (int i = 0; i < STORED_VALUES; i++)
 			stored[i] = PQgetvalue(result, 0, 5 + i);
 		event->digest = digest_of(stored);
@@ -86,7 +107,8 @@ call_claim(Event *event, Reply reply, int wait_ms)
 {
 	static const char sql[] =
 		ANSWER "claim($1, $2, " FINGERPRINT ", ttl => $4, lease => $5, "
-			   "wait => $6, takeover => $7, token => $8)";
+			   "wait => $6, takeover => $7, token => $8, "
+			   "subject => $3::text)";
 	const char *values[] = {KEY(event),
 							NUMBER(event->request),
 							MILLISECONDS(ttl_ms(event->key)),
@@ -133,8 +155,8 @@ call_first_time(Event *event, int wait_ms)
 
 	event->digest = digest_of((const char *[]){"completed", "", "", ""});
 	if (result != NULL)
-		snprintf(event->outcome, sizeof(event->outcome), "%s",
-				 *PQgetvalue(result, 0, 0) == 't' ? "acquired" : "replay");
+		set_outcome(event,
+					*PQgetvalue(result, 0, 0) == 't' ? "acquired" : "replay");
 	record_call("first_time", event, result);
 }
 
@@ -184,27 +206,21 @@ send_finish(Event *owner, Reply reply, const char *const *stored)
 }
 
 /*
- * End an attempt in the given state, with a result that no other attempt
- * has.  Outside a transaction, a call whose reply is lost is sent again.
+ * End an attempt in the given state.  Outside a transaction, a call whose
+ * reply is lost is sent again.
  */
 bool
 call_finish(Event *owner, const char *state, Reply reply)
 {
-	char result[64];
-	char body[MAX_BODY_DIGITS + 3] = "\\x";
-	const char *stored[] = {state, result, NUMBER(200 + random_below(300)),
-							body};
+	Response response;
+	const char *stored[] = {state, response.result, response.status,
+							response.body};
 	bool may_resend = scope_of(owner->key) >= SCOPE_CHARGE;
-	int64_t offered = now_us();
+	int64_t offered;
 	bool ok;
 
-	/* A few bodies are large enough for the TOAST table. */
-	snprintf(result, sizeof(result), "{\"by\": \"%s\"}", owner->token);
-	random_hex(body + 2, one_in(30) ? MAX_BODY_DIGITS : 2 * random_below(60));
-
-	owner->started = owner->ended = offered;
-	owner->digest = digest_of(stored);
-	record_as("offer", state, *owner);
+	offer_response(owner, state, &response);
+	offered = owner->started;
 
 	ok = send_finish(owner, reply, stored);
 	while (may_resend && answered(owner, "lost"))
@@ -226,7 +242,7 @@ call_derive_key(Event owner, char *uuid)
 	return record_call("derive_key", &owner, result);
 }
 
-/* The work of a transaction.  Nothing in its table stops a duplicate. */
+/* The work of a transaction. */
 bool
 insert_effect(Event owner)
 {

@@ -2,7 +2,8 @@
 --
 -- A client only knows that the server acted between "started" and "ended", so
 -- every comparison of times takes the reading that favours the server.  What
--- is left is a violation however slow the machine was.
+-- is left is a violation however slow the machine was.  forget() ends a key's
+-- retention early, and so excuses what would follow from an expiry.
 
 CREATE TABLE violations (promise text, key integer, detail text);
 
@@ -10,17 +11,21 @@ CREATE TABLE violations (promise text, key integer, detail text);
 
 INSERT INTO violations
 SELECT 'no effect twice', key, 'the work was done again within the ttl'
-  FROM (SELECT key, ended - lag(started) OVER (PARTITION BY key ORDER BY ended) AS gap
+  FROM (SELECT key, ended, lag(started) OVER (PARTITION BY key ORDER BY ended) AS earlier
           FROM (SELECT key, started, ended FROM effects
                 UNION ALL SELECT key, charged, charged FROM ledger) work) gaps
   JOIN keys USING (key)
- WHERE gap < ttl OR (gap IS NOT NULL AND scope = 'lookup');
+ WHERE (ended < earlier + ttl AND NOT was_forgotten(key, earlier, ended))
+    OR (earlier IS NOT NULL AND scope = 'lookup');
 
 INSERT INTO violations
 SELECT 'no effect twice', key, 'work was done, and the key is free for more'
   FROM answers
+  JOIN (SELECT key, max(started) AS done
+          FROM (SELECT key, started FROM effects UNION ALL SELECT key, charged FROM ledger) work
+         GROUP BY key) latest USING (key)
  WHERE kind = 'sweep' AND outcome = 'available' AND scope <> 'lookup'
-   AND key IN (SELECT key FROM effects UNION SELECT key FROM ledger)
+   AND NOT was_forgotten(key, done, ended)
    AND ended < (SELECT min(started) FROM offers) + ttl;
 
 -- No acknowledged result lost.  recover() sends no request, so never mismatches.
@@ -31,13 +36,15 @@ SELECT 'no result lost', key, format('%s answered %s after a finish was acknowle
  WHERE a.outcome <> 'released' AND q.started > a.ended AND q.ended < a.started + a.ttl
    AND NOT CASE WHEN q.request = a.request OR q.kind = 'recover'
                 THEN q.outcome = 'replay' AND q.digest = a.digest
-                ELSE q.outcome IN ('mismatch', 'ID004') END;
+                ELSE q.outcome IN ('mismatch', 'ID004') END
+   AND NOT was_forgotten(key, a.started, q.ended);
 
 INSERT INTO violations
 SELECT 'no result lost', key, format('%s found no record after a claim was acknowledged', q.kind)
   FROM grants g JOIN answers q USING (key)
  WHERE q.outcome IN ('available', 'acquired') AND q.attempt = 1
-   AND q.started > g.ended AND q.ended < g.started + g.ttl;
+   AND q.started > g.ended AND q.ended < g.started + g.ttl
+   AND NOT was_forgotten(key, g.started, q.ended);
 
 INSERT INTO violations
 SELECT 'no result lost', key, 'a later attempt did not get an acknowledged checkpoint'
@@ -54,7 +61,7 @@ SELECT 'no result lost', key, 'an acknowledged transaction''s work is missing'
 
 INSERT INTO violations
 SELECT 'replays identical', key, 'one record gave two results'
-  FROM answers WHERE outcome = 'replay' AND kind <> 'first_time'
+  FROM answers WHERE outcome = 'replay' AND life <> 0
  GROUP BY key, life HAVING min(digest) <> max(digest);
 
 CREATE UNLOGGED TABLE replays AS
@@ -75,7 +82,7 @@ SELECT 'replays identical', key, 'a success was replayed, but its work was not d
   FROM replays r JOIN offers o USING (key, digest)
  WHERE o.outcome = 'completed'
    AND NOT EXISTS (SELECT FROM effects e WHERE e.key = r.key AND (e.token = o.token OR o.scope = 'event'))
-   AND NOT EXISTS (SELECT FROM ledger l WHERE l.key = r.key AND (l.life = r.life OR o.scope = 'lookup'));
+   AND NOT EXISTS (SELECT FROM ledger l WHERE l.key = r.key AND (l.life = o.life OR o.scope = 'lookup'));
 
 -- Never two owners.
 
@@ -95,6 +102,7 @@ SELECT 'never two owners', g.key, 'the key was taken from an owner whose lease w
   JOIN (SELECT token, max(started) AS renewed FROM history
          WHERE kind = 'grant' OR (kind = 'extend' AND outcome = 'ok') GROUP BY token) leases USING (token)
  WHERE g.next_ended < renewed + g.lease
+   AND NOT (g.next_life > g.life AND was_forgotten(g.key, g.started, g.next_ended))
    AND NOT EXISTS (SELECT FROM offers o WHERE o.token = g.token AND o.outcome = 'released');
 
 INSERT INTO violations
@@ -127,13 +135,15 @@ SELECT 'no undue error', key, format('%s raised %s', kind, outcome)
  WHERE outcome ~ '^[0-9A-Z]{5}$'
    AND outcome NOT IN ('57014', '57P01', '57P02') -- cancelled, terminated, crashed
    AND NOT (outcome = '40001' AND scope IN ('order', 'event'))
-   AND NOT (outcome IN ('ID003', 'ID004') AND kind = 'first_time')
+   AND NOT (outcome IN ('ID003', 'ID004') AND kind IN ('first_time', 'first_time_batch'))
+   AND NOT (outcome = 'ID003' AND kind = 'forget')
    AND NOT (outcome IN ('ID001', 'ID005') AND scope IN ('charge', 'lookup'));
 
 INSERT INTO violations
 SELECT 'no undue error', g.key, format('%s refused an owner whose lease was running', c.kind)
   FROM grants g JOIN owner_calls c USING (token)
- WHERE c.outcome = 'ID001' AND c.kind <> 'release' AND c.ended < g.started + g.lease;
+ WHERE c.outcome = 'ID001' AND c.kind <> 'release' AND c.ended < g.started + g.lease
+   AND NOT (c.kind IN ('complete', 'fail') AND was_forgotten(g.key, g.started, c.ended));
 
 INSERT INTO violations
 SELECT 'no undue error', NULL, line

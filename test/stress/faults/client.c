@@ -70,39 +70,47 @@ sometimes_outlive_lease(const Event *owner)
 		replace_owner(owner);
 }
 
-/*
- * End the transaction in which claim was acquired and finish was made, and
- * record what is then known.
- */
-static void
-end_transaction(Event claim, Event finish, const char *state)
+/* What a transaction has acquired, and how it has finished that. */
+typedef struct Holding
 {
-	Event held = claim;
-	Event end = claim;
+	Event claim;
+	Event finish;
+} Holding;
+
+/* End the transaction, and record what is then known. */
+static void
+end_transaction(Holding *holdings, int count, const char *state)
+{
+	Event end = holdings[0].claim;
 	bool commit = !one_in(10);
 	PGresult *result;
 
-	sometimes_outlive_lease(&claim);
+	sometimes_outlive_lease(&end);
 	result = session_query(&end, choose_reply(),
 						   commit ? "COMMIT" : "ROLLBACK", 0, NULL);
-	if (!commit)
-		record_as("undo", state, finish);
 	if (result == NULL)
-	{
 		record("command", &end);
-		return;
+
+	for (Holding *each = holdings; each < holdings + count; each++)
+	{
+		Event held = each->claim;
+
+		if (!commit)
+			record_as("undo", state, each->finish);
+		if (result == NULL)
+			continue;
+
+		held.started = each->claim.ended;
+		held.ended = end.started;
+		record("hold", &held);
+		if (!commit)
+			continue;
+		each->claim.ended = each->finish.ended = end.ended;
+		if (scope_of(held.key) == SCOPE_ORDER)
+			record_as("grant", "claim", each->claim);
+		record_as("ack", state, each->finish);
 	}
 	PQclear(result);
-
-	held.started = claim.ended;
-	held.ended = end.started;
-	record("hold", &held);
-	if (!commit)
-		return;
-	claim.ended = finish.ended = end.ended;
-	if (scope_of(claim.key) == SCOPE_ORDER)
-		record_as("grant", "claim", claim);
-	record_as("ack", state, finish);
 }
 
 static void
@@ -118,19 +126,66 @@ place_order(Event claim)
 		return;
 	finish = claim;
 	if (call_finish(&finish, state, REPLY_READ))
-		end_transaction(claim, finish, state);
+		end_transaction(&(Holding){claim, finish}, 1, state);
 }
 
 static void
-consume_event(Event claim)
+run_order(Event order)
 {
-	call_first_time(&claim, choose_wait());
-	if (!answered(&claim, "acquired"))
+	bool alone = session_is_idle();
+
+	call_run(&order, alone ? choose_reply() : REPLY_READ, choose_wait());
+	if (!answered(&order, "acquired"))
 		return;
-	random_uuid(claim.token);
-	record_as("offer", "completed", claim);
-	if (insert_effect(claim))
-		end_transaction(claim, claim, "completed");
+	if (alone)
+	{
+		record_as("grant", "claim", order);
+		record_as("ack", "completed", order);
+	}
+	else
+		end_transaction(&(Holding){order, order}, 1, "completed");
+}
+
+/* Do the work of those events that were new, and end the transaction. */
+static void
+handle_events(Event *events, int count)
+{
+	Holding holdings[BATCH_KEYS];
+	int held = 0;
+
+	for (Event *event = events; event < events + count; event++)
+	{
+		if (!answered(event, "acquired"))
+			continue;
+		random_uuid(event->token);
+		record_as("offer", "completed", *event);
+		if (!insert_effect(*event))
+			return;
+		holdings[held++] = (Holding){*event, *event};
+	}
+	if (held > 0)
+		end_transaction(holdings, held, "completed");
+}
+
+static void
+consume_event(Event event)
+{
+	call_first_time(&event, choose_wait());
+	handle_events(&event, 1);
+}
+
+/* Neighbours that share a scope and a ttl, in either order. */
+static void
+consume_batch(Event first)
+{
+	Event events[BATCH_KEYS];
+	int step = one_in(2) && first.key > 100 ? -2 * SCOPES : 2 * SCOPES;
+
+	for (int i = 0; i < BATCH_KEYS; i++)
+		events[i] =
+			(Event){.key = first.key + i * step, .request = first.request};
+	if (call_first_time_batch(events, choose_wait()))
+		handle_events(events, BATCH_KEYS);
 }
 
 static void
@@ -155,13 +210,10 @@ finish_outside(Event owner, const char *state)
 		record_as("ack", state, owner);
 }
 
-/* Settle a key in doubt by asking the gateway what happened. */
+/* Settle a recovered key by asking the gateway what happened. */
 static void
 reconcile(Event claim)
 {
-	call_recover(&claim);
-	if (!answered(&claim, "acquired"))
-		return;
 	record_as("grant", "recover", claim);
 	finish_outside(claim, gateway_settle(&claim) ? "completed" : "released");
 }
@@ -208,7 +260,90 @@ call_outside(Event claim)
 		work_outside(claim);
 	}
 	else if (answered(&claim, "in_doubt") && one_in(2))
-		reconcile(claim);
+	{
+		call_recover(&claim);
+		if (answered(&claim, "acquired"))
+			reconcile(claim);
+	}
+}
+
+/* The driver's work inserts the effect, and a throw must undo it. */
+static void
+order_through_package(Event claim)
+{
+	const char *state = choose_ending();
+	Event finish;
+	Event held;
+
+	if (!package_call("once", &claim, choose_wait(), NULL))
+		return;
+	sometimes_outlive_lease(&claim);
+	finish = held = claim;
+	if (*state == 'r')
+	{
+		package_finish(&finish, "thrown");
+		record_as("undo", "thrown", finish);
+	}
+	else if (package_finish(&finish, state))
+	{
+		held.started = claim.ended;
+		held.ended = finish.started;
+		record("hold", &held);
+		claim.ended = finish.ended;
+		record_as("grant", "claim", claim);
+		record_as("ack", state, finish);
+	}
+}
+
+static void
+call_through_package(Event owner)
+{
+	const char *state = choose_ending();
+	char downstream_key[UUID_SIZE] = "";
+
+	if (!package_call("once_external", &owner, choose_wait(),
+					  scope_of(owner.key) == SCOPE_LOOKUP ? downstream_key
+														  : NULL))
+		return;
+	record_as("grant", "claim", owner);
+	sometimes_outlive_lease(&owner);
+	if ((*state == 'c' && !gateway_charge(&owner, downstream_key)) ||
+		one_in(15))
+		package_finish(&owner, "thrown");
+	else if (package_finish(&owner, state))
+		record_as("ack", state, owner);
+}
+
+/* Now and then do what only 1.1 can; returns whether it did. */
+static bool
+try_later_call(Event request)
+{
+	Scope scope = scope_of(request.key);
+
+	if (one_in(40))
+		call_forget(request);
+	else if (scope == SCOPE_CHARGE && one_in(100))
+	{
+		if (call_recover_next(&request))
+			reconcile(request);
+	}
+	else if (scope == SCOPE_EVENT && one_in(4))
+		in_transaction(consume_batch, request);
+	else if (scope == SCOPE_ORDER && one_in(10))
+	{
+		if (call_import_key(&request, choose_reply()))
+			record_as("ack", "completed", request);
+	}
+	else if (scope == SCOPE_ORDER && one_in(3))
+	{
+		if (one_in(2))
+			in_transaction(run_order, request);
+		else
+			run_order(request);
+	}
+	else
+		return false;
+	return true;
 }
 
 void
@@ -219,7 +354,13 @@ run_client(void)
 		/* Now and then a key comes with another request. */
 		Event request = {.key = choose_key(), .request = one_in(30)};
 
-		if (one_in(6))
+		if (has_driver() && scope_of(request.key) == SCOPE_ORDER)
+			order_through_package(request);
+		else if (has_driver() && scope_of(request.key) >= SCOPE_CHARGE)
+			call_through_package(request);
+		else if (progress->updated && try_later_call(request))
+			continue;
+		else if (one_in(6))
 			call_verify(&request, "verify");
 		else if (scope_of(request.key) == SCOPE_ORDER)
 			in_transaction(place_order, request);
@@ -234,7 +375,7 @@ run_client(void)
 void
 sweep_keys(void)
 {
-	for (int key = newest_key(); key > 0; key--)
+	for (int key = newest_key() + 2 * SCOPES * BATCH_KEYS; key > 0; key--)
 	{
 		Event request = {.key = key};
 

@@ -61,6 +61,24 @@ crash_server(void)
 		exit(1); /* pg_ctl has said why */
 }
 
+/* Run the command in UPDATE, if there is one, while the clients go on. */
+void
+update_server(void)
+{
+	const char *command = getenv("UPDATE");
+
+	if (command != NULL)
+	{
+		/* A connection shows that any recovery is over. */
+		session_command("SELECT");
+		session_close();
+		if (system(command))
+			exit(1);
+		record_tally("maintenance", "update from 1.0");
+	}
+	progress->updated = true;
+}
+
 /* The kinds of fault take turns, so that a short run has them all. */
 void
 inject_fault(int number)

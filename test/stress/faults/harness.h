@@ -17,6 +17,7 @@
 
 #define UUID_SIZE 37
 #define LEASE_MS 40
+#define BATCH_KEYS 3
 
 /* A key's number decides its scope, and the scope how it is used. */
 typedef enum Scope
@@ -47,6 +48,7 @@ typedef struct Event
 typedef struct Progress
 {
 	atomic_long calls;
+	atomic_bool updated; /* the server has the calls of 1.1 */
 	atomic_bool stop;
 } Progress;
 
@@ -75,6 +77,8 @@ extern Scope scope_of(int key);
 extern const char *scope_name(int key);
 extern int ttl_ms(int key);
 extern void record(const char *kind, const Event *event);
+extern void set_outcome(Event *event, const char *outcome);
+extern bool answered(const Event *event, const char *outcome);
 extern void record_as(const char *kind, const char *outcome, Event event);
 extern void record_tally(const char *kind, const char *what);
 
@@ -86,7 +90,6 @@ extern PGresult *session_query(Event *event, Reply reply, const char *sql,
 extern bool session_command(const char *sql);
 
 /* calls.c */
-extern bool answered(const Event *event, const char *outcome);
 extern void call_claim(Event *event, Reply reply, int wait_ms);
 extern void call_verify(Event *event, const char *kind);
 extern void call_recover(Event *event);
@@ -96,6 +99,20 @@ extern bool call_checkpoint(Event owner);
 extern bool call_finish(Event *owner, const char *state, Reply reply);
 extern bool call_derive_key(Event owner, char *uuid);
 extern bool insert_effect(Event owner);
+
+/* later_calls.c */
+extern void call_run(Event *event, Reply reply, int wait_ms);
+extern bool call_first_time_batch(Event events[BATCH_KEYS], int wait_ms);
+extern bool call_recover_next(Event *event);
+extern void call_forget(Event event);
+extern bool call_import_key(Event *event, Reply reply);
+
+/* package.c */
+extern void start_driver(const char *name, const char *variable);
+extern bool has_driver(void);
+extern bool package_call(const char *kind, Event *event, int wait_ms,
+						 char *derived_key);
+extern bool package_finish(Event *owner, const char *state);
 
 /* client.c */
 extern void run_client(void);
@@ -110,6 +127,7 @@ extern bool gateway_settle(const Event *reconciler);
 /* faults.c */
 extern void run_maintenance(void);
 extern void crash_server(void);
+extern void update_server(void);
 extern void inject_fault(int number);
 
 /* processes.c */

@@ -7,6 +7,7 @@
  */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "harness.h"
@@ -49,11 +50,23 @@ record(const char *kind, const Event *event)
 		die("could not write the history");
 }
 
+void
+set_outcome(Event *event, const char *outcome)
+{
+	snprintf(event->outcome, sizeof(event->outcome), "%s", outcome);
+}
+
+bool
+answered(const Event *event, const char *outcome)
+{
+	return strcmp(event->outcome, outcome) == 0;
+}
+
 /* Record a conclusion that the client drew from a call. */
 void
 record_as(const char *kind, const char *outcome, Event event)
 {
-	snprintf(event.outcome, sizeof(event.outcome), "%s", outcome);
+	set_outcome(&event, outcome);
 	record(kind, &event);
 }
 

@@ -8,10 +8,12 @@
 --   ack      that request is committed
 --   undo     it rolled that request back
 --   hold     its open transaction had the key from started to ended
+--   batched  what its first_time_batch said of one key
+--   ended    what a package said once the work had ended
 --   command  a statement outside the API failed
 --
--- or a fault, a mishap or maintenance, which are only counted.  A killed
--- client leaves its last call out, so no rule may rely on a call's absence.
+-- or a fault, a mishap, maintenance or a package's name, which are only counted.
+-- A killed client leaves its last call out, so no rule may rely on a call's absence.
 CREATE UNLOGGED TABLE history (
     kind       text,
     outcome    text,
@@ -21,7 +23,7 @@ CREATE UNLOGGED TABLE history (
     started    bigint,  -- the server acted between these two times
     ended      bigint,
     token      uuid,
-    life       bigint,  -- created_at: a key has a new life after it expires
+    life       bigint,  -- created_at: a key has a new life after it expires; 0 if not known
     attempt    integer,
     checkpoint integer,
     digest     bigint,  -- of state, result, status and body
@@ -47,7 +49,8 @@ CREATE VIEW owner_calls AS
 SELECT * FROM history WHERE kind IN ('complete', 'fail', 'release', 'checkpoint', 'extend');
 
 CREATE VIEW questions AS
-SELECT * FROM history WHERE kind IN ('claim', 'first_time', 'recover', 'verify', 'sweep');
+SELECT * FROM history WHERE kind IN
+    ('claim', 'first_time', 'batched', 'run', 'once', 'once_external', 'recover', 'verify', 'sweep');
 
 CREATE VIEW answers AS
 SELECT * FROM questions WHERE outcome ~ '^[a-z]' AND outcome <> 'lost' OR outcome IN ('ID003', 'ID004');
@@ -55,9 +58,15 @@ SELECT * FROM questions WHERE outcome ~ '^[a-z]' AND outcome <> 'lost' OR outcom
 CREATE VIEW calls AS
 SELECT * FROM history
  WHERE kind IN ('claim', 'first_time', 'recover', 'verify', 'sweep', 'derive_key',
-                'complete', 'fail', 'release', 'checkpoint', 'extend');
+                'complete', 'fail', 'release', 'checkpoint', 'extend',
+                'run', 'first_time_batch', 'recover_next', 'forget', 'import_key', 'once', 'once_external');
 
 CREATE UNLOGGED TABLE keys AS SELECT DISTINCT key, scope, ttl FROM offers UNION SELECT key, scope, ttl FROM grants;
 
+-- Whether a key was let run again between two times.
+CREATE FUNCTION was_forgotten(key integer, since bigint, until bigint) RETURNS boolean STABLE
+    RETURN EXISTS (SELECT FROM forgotten f WHERE f.key = was_forgotten.key AND f.at BETWEEN since AND until);
+
 CREATE INDEX ON offers (key);
-ANALYZE history, ledger, effects, offers, acks, grants, keys;
+CREATE INDEX ON forgotten (key);
+ANALYZE history, forgotten, ledger, effects, offers, acks, grants, keys;

@@ -4,7 +4,8 @@
  *
  * Makes at least CALLS calls, with FAULTS faults spread among them, against
  * the server that PGDATA and libpq's variables name.  The seed fixes each
- * process's choices; how they interleave is up to the scheduler.
+ * process's choices; how they interleave is up to the scheduler.  For the
+ * first fifth of the run, clients keep to the calls of 1.0.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,6 +68,8 @@ main(int argc, char **argv)
 	for (int number = 0; number < faults; number++)
 	{
 		wait_for_calls(calls / (faults + 1) + 1);
+		if (number == faults / 5)
+			update_server();
 		inject_fault(number);
 	}
 	wait_for_calls(calls / (faults + 1) + 1);

@@ -18,7 +18,10 @@ static pid_t gateway;
 static pid_t maintenance;
 static uint64_t next_seed;
 
-/* Each process has its own random numbers, and dies with the harness. */
+/*
+ * Each process has its own random numbers, and dies with the harness.  It
+ * leads a process group, so that it can be frozen together with its driver.
+ */
 static pid_t
 spawn(const char *name, void (*run)(void))
 {
@@ -27,6 +30,7 @@ spawn(const char *name, void (*run)(void))
 	next_seed++;
 	if (pid < 0)
 		die("could not fork");
+	setpgid(pid, pid);
 	if (pid > 0)
 		return pid;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -35,6 +39,31 @@ spawn(const char *name, void (*run)(void))
 	run();
 	session_close();
 	exit(0);
+}
+
+static void
+run_node_client(void)
+{
+	start_driver("Node", "NODE_DRIVER");
+	run_client();
+}
+
+static void
+run_python_client(void)
+{
+	start_driver("Python", "PYTHON_DRIVER");
+	run_client();
+}
+
+static void
+start_client(int number)
+{
+	static void (*const run[])(void) = {run_node_client, run_python_client,
+										run_client,		 run_client,
+										run_client,		 run_client};
+
+	clients[number] =
+		spawn("client", run[number % (sizeof(run) / sizeof(*run))]);
 }
 
 /* Wait for a process, which must end well or by the harness's own SIGKILL. */
@@ -61,17 +90,17 @@ start_processes(uint64_t seed)
 	gateway = spawn("gateway", run_gateway);
 	maintenance = spawn("maintenance", run_maintenance);
 	for (int i = 0; i < CLIENTS; i++)
-		clients[i] = spawn("client", run_client);
+		start_client(i);
 }
 
 void
 kill_client(void)
 {
-	pid_t *victim = &clients[random_below(CLIENTS)];
+	int victim = random_below(CLIENTS);
 
-	kill(*victim, SIGKILL);
-	reap(*victim);
-	*victim = spawn("client", run_client);
+	kill(-clients[victim], SIGKILL);
+	reap(clients[victim]);
+	start_client(victim);
 }
 
 /* Stop a client wherever it is, until its lease and a short ttl are over. */
@@ -80,9 +109,9 @@ freeze_client(void)
 {
 	pid_t victim = clients[random_below(CLIENTS)];
 
-	kill(victim, SIGSTOP);
+	kill(-victim, SIGSTOP);
 	sleep_ms(5 * LEASE_MS);
-	kill(victim, SIGCONT);
+	kill(-victim, SIGCONT);
 }
 
 void

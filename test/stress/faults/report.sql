@@ -4,6 +4,7 @@
 CREATE TABLE figures AS
 WITH seen AS (SELECT kind, outcome, count(*) AS n FROM history GROUP BY kind, outcome)
 SELECT 1 AS part, 'calls' AS what, count(*) AS n FROM calls WHERE kind <> 'sweep'
+UNION ALL SELECT 1.5, '- through ' || outcome, n FROM seen WHERE kind = 'package'
 UNION ALL SELECT 2, 'keys', count(*) FROM keys
 UNION ALL SELECT 3, 'faults', sum(n) FROM seen WHERE kind = 'fault'
 UNION ALL SELECT 4, '- ' || outcome, n FROM seen WHERE kind = 'fault'
@@ -17,6 +18,11 @@ UNION ALL SELECT 8, 'keys taken over', count(*) FROM grants g
            WHERE scope = 'lookup' AND next_life = life
              AND NOT EXISTS (SELECT FROM offers o WHERE o.token = g.token AND o.outcome = 'released')
 UNION ALL SELECT 8, 'keys used again after expiry', count(*) FROM grants WHERE next_life > life
+UNION ALL SELECT 8, 'keys forgotten', count(*) FROM forgotten
+UNION ALL SELECT 8, 'keys imported', count(*) FROM history WHERE kind = 'import_key' AND life > 0
+UNION ALL SELECT 8, 'keys acquired by ' || name, coalesce(n, 0)
+            FROM (VALUES ('run', 'run'), ('batched', 'a batch'), ('recover_next', 'recover_next')) v (wanted, name)
+            LEFT JOIN seen ON (kind, outcome) = (wanted, 'acquired')
 UNION ALL SELECT 9, 'results acknowledged', count(*) FROM acks WHERE outcome <> 'released'
 UNION ALL SELECT 9, 'effects in the database', count(*) FROM effects
 UNION ALL SELECT 9, 'effects at the gateway', count(*) FROM ledger

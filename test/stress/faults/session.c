@@ -8,7 +8,7 @@
 
 #include "harness.h"
 
-#define MAX_STATEMENTS 16
+#define MAX_STATEMENTS 24
 
 static PGconn *connection;
 static const char *prepared[MAX_STATEMENTS];
@@ -61,10 +61,13 @@ session_close(void)
 	memset(prepared, 0, sizeof(prepared));
 }
 
+/* A connection that is gone has no transaction either. */
 bool
 session_is_idle(void)
 {
-	return PQtransactionStatus(connection) == PQTRANS_IDLE;
+	PGTransactionStatusType status = PQtransactionStatus(connection);
+
+	return status == PQTRANS_IDLE || status == PQTRANS_UNKNOWN;
 }
 
 /* Set the outcome to "ok", a SQLSTATE or "lost"; keep only a good result. */
@@ -76,8 +79,7 @@ conclude(Event *event, PGresult *result)
 	const char *sqlstate = PQresultErrorField(result, PG_DIAG_SQLSTATE);
 
 	event->ended = now_us();
-	snprintf(event->outcome, sizeof(event->outcome), "%s",
-			 ok ? "ok" : (sqlstate != NULL ? sqlstate : "lost"));
+	set_outcome(event, ok ? "ok" : (sqlstate != NULL ? sqlstate : "lost"));
 	if (ok)
 		return result;
 	PQclear(result);
