@@ -49,6 +49,13 @@ pgi_error(pgidem *db, pgidem_error error, const char *message)
 	return error;
 }
 
+pgidem_error
+pgi_unexpected_answer(pgidem *db)
+{
+	return pgi_error(db, PGIDEM_ERR_SERVER,
+					 "unexpected answer from the server");
+}
+
 static pgidem_error
 classify(const char *sqlstate, const char *severity)
 {

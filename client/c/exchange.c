@@ -2,25 +2,26 @@
  * exchange.c
  *		One round trip to the server.
  *
- * An exchange is a pipeline of one or two calls, with whatever must be
- * prepared for them, and a single Sync.  After an error the server skips
- * everything up to the Sync: that is what keeps a COMMIT from going through
- * when the call before it failed.
+ * An exchange is a pipeline of one call, perhaps with a BEGIN before it and a
+ * COMMIT after it, whatever must be prepared for them, and a single Sync.
+ * After an error the server skips everything up to the Sync: that is what
+ * keeps a COMMIT from going through when the call before it failed.
+ *
+ * Behind a pooler, a prepared statement can vanish or meet its namesake.  So a
+ * connection's first exchange prepares nothing, and asks for the backend's
+ * pid: a pooler will have made up another one when the connection was opened.
  */
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "internal.h"
 
-/* Each call may need a DEALLOCATE and a Parse before it runs. */
-#define MAX_STEPS 6
+/* Each of three statements may need a DEALLOCATE and a Parse before it runs.
+ */
+#define MAX_STEPS 9
 
 /* Enough to find out what became of each statement in an exchange. */
-#define MAX_REPAIRS 4
-
-/* Far more than the last words of a server take. */
-#define MAX_FINAL_READS 16
+#define MAX_REPAIRS 6
 
 typedef enum Action
 {
@@ -32,112 +33,122 @@ typedef enum Action
 typedef struct Step
 {
 	Action action;
-	const Call *call;
+	StatementId statement;
+	Variant variant;
 } Step;
 
 typedef struct Exchange
 {
 	pgidem *db;
+	StatementId begin;
+	const Call *call;
+	StatementId end;
+	bool commits; /* the last step ends in a commit that matters */
+
+	bool prepares;
 	Step steps[MAX_STEPS];
 	int count;
-	bool commits;	   /* the last step ends in a commit that matters */
-	bool sent_last;	   /* that step may have reached the server */
+
+	bool sent_last;	   /* the last step may have reached the server */
+	bool finished;	   /* it succeeded */
+	bool rolled_back;  /* it was a COMMIT, and the server rolled back */
 	bool refused;	   /* the server said that nothing was committed */
 	bool needs_repair; /* we were wrong about a prepared statement */
-	PGresult *last;	   /* the last step's result */
+	PGresult *rows;	   /* the call's result */
 } Exchange;
 
-/*
- * After a failed write, libpq calls a connection good until it has read to the
- * end of the input.  This reads what has arrived, and never waits.
- */
-bool
-pgi_connection_is_alive(PGconn *conn)
+static Preparation *
+preparation_of(const Exchange *ex, const Step *step)
 {
-	for (int reads = 0; reads < MAX_FINAL_READS && PQconsumeInput(conn);
-		 reads++)
-		;
-	return PQstatus(conn) == CONNECTION_OK;
+	return &ex->db->session->statements[step->statement][step->variant];
 }
 
-/*
- * Gives up a connection that cannot be handed back in working order.  The
- * server rolls back, and the caller sees CONNECTION_BAD and resets it.
- */
 static void
-abandon(PGconn *conn)
+plan_statement(Exchange *ex, StatementId statement)
 {
-	if (PQstatus(conn) != CONNECTION_OK)
+	Variant variant =
+		ex->commits && pgi_statements[statement].writes ? COMMITTING : PLAIN;
+	Step step = {EXECUTE, statement, variant};
+
+	if (statement == STMT_NONE)
 		return;
-	shutdown(PQsocket(conn), SHUT_RDWR);
-	while (PQconsumeInput(conn))
-		;
+	if (ex->prepares && *preparation_of(ex, &step) == OUTDATED)
+		ex->steps[ex->count++] = (Step){DEALLOCATE, statement, variant};
+	if (ex->prepares && *preparation_of(ex, &step) != PREPARED)
+		ex->steps[ex->count++] = (Step){PREPARE, statement, variant};
+	ex->steps[ex->count++] = step;
 }
 
 static void
-plan_call(Exchange *ex, const Call *call)
+plan(Exchange *ex)
 {
-	const Session *session = ex->db->session;
-	StatementId id = call->statement;
+	unsigned flags = ex->db->flags;
+	Route route = ex->db->session->route;
 
-	if ((ex->db->flags & PGIDEM_NO_PREPARE) == 0)
-	{
-		if (session->outdated[id])
-			ex->steps[ex->count++] = (Step){DEALLOCATE, call};
-		if (!session->prepared[id])
-			ex->steps[ex->count++] = (Step){PREPARE, call};
-	}
-	ex->steps[ex->count++] = (Step){EXECUTE, call};
+	if (flags & PGIDEM_NO_PREPARE)
+		route = ROUTE_POOLED;
+	else if (flags & PGIDEM_ALWAYS_PREPARE)
+		route = ROUTE_DIRECT;
+	ex->prepares = route == ROUTE_DIRECT;
+
+	plan_statement(ex, ex->begin);
+	if (route == ROUTE_UNKNOWN)
+		plan_statement(ex, STMT_BACKEND_PID);
+	plan_statement(ex, ex->call->statement);
+	plan_statement(ex, ex->end);
 }
 
 /* Adds a step to libpq's buffer, which the Sync will flush. */
 static bool
-send_step(const pgidem *db, const Step *step)
+send_step(const Exchange *ex, const Step *step)
 {
-	const Call *call = step->call;
-	const Statement *statement = &pgi_statements[call->statement];
+	PGconn *conn = ex->db->conn;
+	const Call *call = ex->call;
+	const Statement *statement = &pgi_statements[step->statement];
+	const char *name = statement->variants[step->variant].name;
+	const char *sql = statement->variants[step->variant].sql;
+	int count = step->statement == call->statement ? call->count : 0;
 
 	if (step->action == DEALLOCATE)
 	{
-		char sql[64];
+		char command[96];
 
-		snprintf(sql, sizeof(sql), "DEALLOCATE %s", statement->name);
-		return PQsendQueryParams(db->conn, sql, 0, NULL, NULL, NULL, NULL, 0);
+		snprintf(command, sizeof(command), "DEALLOCATE \"%s\"", name);
+		return PQsendQueryParams(conn, command, 0, NULL, NULL, NULL, NULL, 0);
 	}
 	if (step->action == PREPARE)
-		return PQsendPrepare(db->conn, statement->name, statement->sql,
-							 call->count, statement->types);
-	if (db->flags & PGIDEM_NO_PREPARE)
-		return PQsendQueryParams(db->conn, statement->sql, call->count,
-								 statement->types, call->values, call->lengths,
-								 call->formats, 1);
-	return PQsendQueryPrepared(db->conn, statement->name, call->count,
-							   call->values, call->lengths, call->formats, 1);
+		return PQsendPrepare(conn, name, sql, count, statement->types);
+	if (!ex->prepares)
+		return PQsendQueryParams(conn, sql, count, statement->types,
+								 call->values, call->lengths, call->formats,
+								 1);
+	return PQsendQueryPrepared(conn, name, count, call->values, call->lengths,
+							   call->formats, 1);
 }
 
 /* Corrects our list of prepared statements, if the error shows it wrong. */
 static bool
-correct_statement_list(pgidem *db, const Step *step, const PGresult *error)
+correct_statement_list(const Exchange *ex, const Step *step,
+					   const PGresult *error)
 {
 	const char *source = PQresultErrorField(error, PG_DIAG_SOURCE_FUNCTION);
-	StatementId id = step->call->statement;
+	const char *sqlstate = ex->db->sqlstate;
 
-	if (db->flags & PGIDEM_NO_PREPARE)
+	if (!ex->prepares)
 		return false;
 
-	if (strcmp(db->sqlstate, "26000") == 0)
+	if (strcmp(sqlstate, "26000") == 0)
 	{
-		/* It is gone, most likely with the others, by DISCARD ALL. */
-		pgi_forget_statements(db->session);
+		/* It went unseen, and most likely with the others. */
+		pgi_forget_statements(ex->db->session);
 	}
-	else if (strcmp(db->sqlstate, "42P05") == 0 && step->action == PREPARE)
-		db->session->prepared[id] = true;
-	else if (strcmp(db->sqlstate, "0A000") == 0 && source != NULL &&
+	else if (strcmp(sqlstate, "42P05") == 0 && step->action == PREPARE)
+		*preparation_of(ex, step) = PREPARED;
+	else if (strcmp(sqlstate, "0A000") == 0 && source != NULL &&
 			 strcmp(source, "RevalidateCachedQuery") == 0)
 	{
 		/* The extension was made anew, and claim_result is another type. */
-		db->session->prepared[id] = false;
-		db->session->outdated[id] = true;
+		*preparation_of(ex, step) = OUTDATED;
 	}
 	else
 		return false;
@@ -145,37 +156,71 @@ correct_statement_list(pgidem *db, const Step *step, const PGresult *error)
 }
 
 /*
- * Takes over one result.  step is NULL for an error at the Sync, which is
- * where a call outside a transaction commits.
+ * step is NULL for an error at the Sync, which is where a call outside a
+ * transaction commits.
  */
+static void
+take_error(Exchange *ex, const Step *step, const PGresult *error)
+{
+	pgidem *db = ex->db;
+	const char *too_old =
+		step ? pgi_statements[step->statement].too_old : NULL;
+
+	pgi_libpq_error(db, error);
+	ex->refused =
+		db->sqlstate[0] != '\0' && db->error != PGIDEM_ERR_CONNECTION;
+	ex->needs_repair = step != NULL && correct_statement_list(ex, step, error);
+	if (ex->needs_repair)
+		db->error = PGIDEM_ERR_RETRY;
+
+	/* The position shows that the missing function is ours, not the work's. */
+	if (too_old != NULL && strcmp(db->sqlstate, "42883") == 0 &&
+		PQresultErrorField(error, PG_DIAG_STATEMENT_POSITION) != NULL)
+	{
+		db->error = PGIDEM_ERR_SERVER_TOO_OLD;
+		snprintf(db->message, sizeof(db->message), "%s", too_old);
+	}
+}
+
+static Route
+route_by_pid(const PGconn *conn, const PGresult *row)
+{
+	unsigned char given[4];
+
+	pgi_put_integer(given, (uint32_t) PQbackendPID(conn), 4);
+	return PQgetlength(row, 0, 0) == 4 &&
+				   memcmp(PQgetvalue(row, 0, 0), given, 4) == 0
+			   ? ROUTE_DIRECT
+			   : ROUTE_POOLED;
+}
+
+/* Takes over one result. */
 static void
 take_result(Exchange *ex, const Step *step, PGresult *result)
 {
-	pgidem *db = ex->db;
 	ExecStatusType status = PQresultStatus(result);
 
-	if (step != NULL &&
-		(status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK))
+	if (step == NULL ||
+		(status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK))
 	{
-		if (step->action == DEALLOCATE)
-			db->session->outdated[step->call->statement] = false;
-		else if (step->action == PREPARE)
-			db->session->prepared[step->call->statement] = true;
-		else if (step == &ex->steps[ex->count - 1])
-		{
-			ex->last = result;
-			return;
-		}
+		if (ex->db->error == PGIDEM_OK)
+			take_error(ex, step, result);
+		PQclear(result);
+		return;
 	}
-	else if (db->error == PGIDEM_OK)
+
+	ex->finished = step == &ex->steps[ex->count - 1];
+	if (step->action != EXECUTE)
+		*preparation_of(ex, step) =
+			step->action == PREPARE ? PREPARED : UNPREPARED;
+	else if (step->statement == STMT_BACKEND_PID)
+		ex->db->session->route = route_by_pid(ex->db->conn, result);
+	else if (step->statement == STMT_COMMIT)
+		ex->rolled_back = strcmp(PQcmdStatus(result), "COMMIT") != 0;
+	else if (step->statement == ex->call->statement)
 	{
-		pgi_libpq_error(db, result);
-		ex->refused =
-			db->sqlstate[0] != '\0' && db->error != PGIDEM_ERR_CONNECTION;
-		ex->needs_repair =
-			step != NULL && correct_statement_list(db, step, result);
-		if (ex->needs_repair)
-			db->error = PGIDEM_ERR_RETRY;
+		ex->rows = result;
+		return;
 	}
 	PQclear(result);
 }
@@ -216,7 +261,7 @@ run_pipeline(Exchange *ex)
 	int sent = 0;
 	bool synced;
 
-	while (sent < ex->count && send_step(db, &ex->steps[sent]))
+	while (sent < ex->count && send_step(ex, &ex->steps[sent]))
 		sent++;
 	if (sent < ex->count)
 		pgi_libpq_error(db, NULL);
@@ -226,7 +271,7 @@ run_pipeline(Exchange *ex)
 										  PQstatus(db->conn) != CONNECTION_OK);
 
 	synced = PQpipelineSync(db->conn) && receive(ex);
-	if (db->error == PGIDEM_OK && (!synced || ex->last == NULL))
+	if (db->error == PGIDEM_OK && (!synced || !ex->finished))
 		pgi_libpq_error(db, NULL);
 	return synced;
 }
@@ -236,13 +281,13 @@ watch_notice(void *arg, const PGresult *notice)
 {
 	pgidem *db = arg;
 
-	pgidem_notice(db, notice);
+	pgi_note_notice(db->session, notice);
 	db->session->default_receiver(NULL, notice);
 }
 
 /* Tells a commit that failed from one that we know nothing about. */
 static void
-judge_commit(Exchange *ex, bool explicit_commit)
+judge_commit(Exchange *ex)
 {
 	pgidem *db = ex->db;
 
@@ -255,13 +300,13 @@ judge_commit(Exchange *ex, bool explicit_commit)
 		pgi_error(
 			db, PGIDEM_ERR_COMMIT_UNKNOWN,
 			"committed locally, but the wait for a synchronous standby was cancelled");
-	else if (explicit_commit && strcmp(PQcmdStatus(ex->last), "COMMIT") != 0)
+	else if (ex->rolled_back)
 		pgi_error(db, PGIDEM_ERR_ABORTED,
 				  "the server rolled back instead of committing");
 }
 
 static void
-perform(Exchange *ex, const Call *first, const Call *second)
+perform(Exchange *ex)
 {
 	pgidem *db = ex->db;
 	PQnoticeReceiver standard = db->session->default_receiver;
@@ -287,73 +332,61 @@ perform(Exchange *ex, const Call *first, const Call *second)
 		PQsetNoticeReceiver(db->conn, watch_notice, db);
 	db->session->standby_wait_cancelled = false;
 
-	plan_call(ex, first);
-	if (second != NULL)
-		plan_call(ex, second);
+	plan(ex);
 	synced = run_pipeline(ex);
 
 	if (watching)
 		PQsetNoticeReceiver(db->conn, standard, NULL);
 	if (!synced || !PQexitPipelineMode(db->conn))
-		abandon(db->conn);
+		pgi_abandon(db->conn);
 
 	if (ex->commits)
-		judge_commit(ex, second != NULL);
+		judge_commit(ex);
 }
 
 /*
- * Sends one call, or BEGIN and a call, or a call and COMMIT.  On success, and
- * unless row is NULL, *row is the last call's result, with one value in it.
+ * Sends a call between begin and end, either of which may be STMT_NONE.  On
+ * success, and unless rows is NULL, *rows is the call's result, of one column.
  */
 pgidem_error
-pgi_exchange(pgidem *db, const Call *first, const Call *second, PGresult **row)
+pgi_exchange(pgidem *db, StatementId begin, const Call *call, StatementId end,
+			 PGresult **rows)
 {
 	bool idle = PQtransactionStatus(db->conn) == PQTRANS_IDLE;
-	bool commits = second ? second->statement == STMT_COMMIT
-						  : idle && pgi_statements[first->statement].writes;
+	bool commits =
+		end == STMT_COMMIT ||
+		(idle && begin == STMT_NONE && pgi_statements[call->statement].writes);
 	Exchange ex;
 
-	if (first->error != PGIDEM_OK)
-		return pgi_error(db, first->error, first->complaint);
-	if (second != NULL && second->error != PGIDEM_OK)
-		return pgi_error(db, second->error, second->complaint);
+	if (call->error != PGIDEM_OK)
+		return pgi_error(db, call->error, call->complaint);
 	if (PQstatus(db->conn) != CONNECTION_OK)
 		return pgi_error(db, PGIDEM_ERR_CONNECTION,
 						 "no connection to the server");
 
 	for (int repairs = 0;; repairs++)
 	{
-		ex = (Exchange){.db = db, .commits = commits};
-		perform(&ex, first, second);
+		ex = (Exchange){.db = db,
+						.begin = begin,
+						.call = call,
+						.end = end,
+						.commits = commits};
+		perform(&ex);
 
 		/* We can start again only if no work of the caller's was aborted. */
 		if (!ex.needs_repair || !idle || repairs == MAX_REPAIRS)
 			break;
-		PQclear(ex.last);
-		pgi_rollback(db);
+		PQclear(ex.rows);
+		pgi_rollback(db->conn);
 	}
+	db->committed = commits && db->error == PGIDEM_OK;
 
-	if (db->error == PGIDEM_OK && row != NULL &&
-		(PQntuples(ex.last) != 1 || PQnfields(ex.last) != 1 ||
-		 PQgetisnull(ex.last, 0, 0)))
-		pgi_error(db, PGIDEM_ERR_SERVER, "unexpected answer from the server");
+	if (db->error == PGIDEM_OK && rows != NULL && PQnfields(ex.rows) != 1)
+		pgi_unexpected_answer(db);
 
-	if (db->error == PGIDEM_OK && row != NULL)
-		*row = ex.last;
+	if (db->error == PGIDEM_OK && rows != NULL)
+		*rows = ex.rows;
 	else
-		PQclear(ex.last);
+		PQclear(ex.rows);
 	return db->error;
-}
-
-/* Ends the transaction if there is one, and keeps the handle's error. */
-void
-pgi_rollback(pgidem *db)
-{
-	PGTransactionStatusType status = PQtransactionStatus(db->conn);
-
-	if (status == PQTRANS_IDLE || status == PQTRANS_UNKNOWN)
-		return;
-	PQclear(PQexec(db->conn, "ROLLBACK"));
-	if (PQtransactionStatus(db->conn) != PQTRANS_IDLE)
-		abandon(db->conn);
 }

@@ -6,7 +6,7 @@
  * send it bare.  A bare value is refused where it might have been meant as
  * something else, since two spellings of one request would then both run.
  */
-#include "pgidem.h"
+#include "internal.h"
 
 static bool
 is_space(char c)
@@ -25,7 +25,7 @@ append(char *key, size_t *length, char c)
 	return PGIDEM_KEY_OK;
 }
 
-/* RFC 9651, section 4.2.5.  in is just past the opening quote. */
+/* RFC 9651, 4.2.5, and any parameters.  in is just past the opening quote. */
 static pgidem_key_status
 parse_quoted(const char *in, const char *end, char *key, size_t *length)
 {
@@ -42,9 +42,13 @@ parse_quoted(const char *in, const char *end, char *key, size_t *length)
 	if (in == end)
 		return PGIDEM_KEY_MALFORMED;
 
-	do
+	for (in++; in != NULL && in < end && *in == ';';)
+		in = pgi_skip_parameter(in + 1, end);
+	if (in == NULL)
+		return PGIDEM_KEY_MALFORMED;
+
+	while (in < end && is_space(*in))
 		in++;
-	while (in < end && is_space(*in));
 	if (in == end)
 		return PGIDEM_KEY_OK;
 	return *in == ',' ? PGIDEM_KEY_MULTIPLE : PGIDEM_KEY_MALFORMED;

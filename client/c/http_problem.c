@@ -2,12 +2,22 @@
  * http_problem.c
  *		HTTP statuses and RFC 9457 bodies for requests that cannot be served.
  */
+#include <stdio.h>
+#include <string.h>
+
 #include "pgidem.h"
+
+/* A lease may be long, but most work ends well before it does. */
+#define MAX_RETRY_AFTER_SECONDS 5
+
+#define BEFORE_TYPE "{\"type\":\""
+#define BLANK_TYPE BEFORE_TYPE "about:blank"
 
 /* With the type about:blank, the title must be the status's own phrase. */
 #define TITLE_400 "Bad Request"
 #define TITLE_409 "Conflict"
 #define TITLE_410 "Gone"
+#define TITLE_413 "Content Too Large"
 #define TITLE_422 "Unprocessable Content"
 #define TITLE_500 "Internal Server Error"
 #define TITLE_503 "Service Unavailable"
@@ -16,7 +26,7 @@
 	do                                                                        \
 	{                                                                         \
 		static const pgidem_problem problem = {                               \
-			status, "{\"type\":\"about:blank\",\"title\":\"" TITLE_##status   \
+			status, BLANK_TYPE "\",\"title\":\"" TITLE_##status               \
 			"\",\"status\":" #status ",\"code\":\"" code                      \
 			"\",\"detail\":\"" detail "\"}"};                                 \
 		return &problem;                                                      \
@@ -57,7 +67,7 @@ pgidem_key_problem(pgidem_key_status status)
 			RETURN_PROBLEM(
 				400, "key_malformed",
 				"The Idempotency-Key must have no quotes, or be one "
-				"string in double quotes with nothing after it.");
+				"string in double quotes with nothing after it but parameters.");
 		case PGIDEM_KEY_MULTIPLE:
 			RETURN_PROBLEM(
 				400, "key_multiple",
@@ -130,12 +140,63 @@ pgidem_error_problem(pgidem_error error)
 	}
 }
 
+const pgidem_problem *
+pgidem_body_too_large_problem(void)
+{
+	RETURN_PROBLEM(413, "body_too_large",
+				   "The request's body is larger than this operation allows.");
+}
+
+const pgidem_problem *
+pgidem_response_too_large_problem(void)
+{
+	RETURN_PROBLEM(
+		500, "response_too_large",
+		"The response was too large to store, so the request was undone.");
+}
+
+/* Appends as much as fits before the NUL, and counts all of it. */
+static void
+append(char *buffer, size_t size, size_t *length, const char *text)
+{
+	if (*length < size)
+		snprintf(buffer + *length, size - *length, "%s", text);
+	*length += strlen(text);
+}
+
+size_t
+pgidem_format_problem(const pgidem_problem *problem, const char *url,
+					  char *buffer, size_t size)
+{
+	const char *rest = problem->body;
+	size_t length = 0;
+
+	if (url != NULL && strncmp(rest, BLANK_TYPE, strlen(BLANK_TYPE)) == 0)
+	{
+		append(buffer, size, &length, BEFORE_TYPE);
+		for (; *url != '\0'; url++)
+		{
+			unsigned char c = *url;
+			bool plain = c > ' ' && c <= '~' && c != '"' && c != '\\';
+			char encoded[4];
+
+			snprintf(encoded, sizeof(encoded), plain ? "%c" : "%%%02X", c);
+			append(buffer, size, &length, encoded);
+		}
+		rest += strlen(BLANK_TYPE);
+	}
+	append(buffer, size, &length, rest);
+	return length;
+}
+
 int64_t
 pgidem_retry_after_seconds(const pgidem_result *result)
 {
-	int64_t milliseconds = pgidem_result_retry_after_ms(result);
+	int64_t seconds = (pgidem_result_retry_after_ms(result) + 999) / 1000;
 
 	if (pgidem_result_outcome(result) != PGIDEM_IN_PROGRESS)
 		return 0;
-	return milliseconds > 0 ? (milliseconds + 999) / 1000 : 1;
+	if (seconds > MAX_RETRY_AFTER_SECONDS)
+		return MAX_RETRY_AFTER_SECONDS;
+	return seconds > 0 ? seconds : 1;
 }

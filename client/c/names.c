@@ -35,6 +35,7 @@ pgidem_error_name(pgidem_error error)
 		[PGIDEM_ERR_RELEASED] = "released",
 		[PGIDEM_ERR_SERVER] = "server",
 		[PGIDEM_ERR_SYSTEM] = "system",
+		[PGIDEM_ERR_SERVER_TOO_OLD] = "server_too_old",
 	};
 
 	return NAME_IN(names, error);

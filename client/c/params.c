@@ -18,7 +18,7 @@ pgi_call_init(Call *call, StatementId statement)
 {
 	call->statement = statement;
 	call->count = 0;
-	call->array = NULL;
+	call->arrays[0] = call->arrays[1] = NULL;
 	call->total_bytes = 0;
 	call->error = PGIDEM_OK;
 	call->complaint = NULL;
@@ -27,7 +27,8 @@ pgi_call_init(Call *call, StatementId statement)
 void
 pgi_call_end(Call *call)
 {
-	free(call->array);
+	free(call->arrays[0]);
+	free(call->arrays[1]);
 }
 
 void
@@ -39,6 +40,13 @@ pgi_call_reject(Call *call, pgidem_error error, const char *complaint)
 	call->complaint = complaint;
 }
 
+static void
+reject_size(Call *call)
+{
+	pgi_call_reject(call, PGIDEM_ERR_LIMIT,
+					"arguments are larger than 1023 MB together");
+}
+
 /* The bytes are not copied.  NULL is SQL's NULL. */
 void
 pgi_add_bytes(Call *call, const void *bytes, size_t length)
@@ -47,8 +55,7 @@ pgi_add_bytes(Call *call, const void *bytes, size_t length)
 		pgi_call_reject(call, PGIDEM_ERR_INVALID,
 						"a length was given for a NULL pointer");
 	else if (length > MAX_PARAM_BYTES - call->total_bytes)
-		pgi_call_reject(call, PGIDEM_ERR_LIMIT,
-						"arguments are larger than 1023 MB together");
+		reject_size(call);
 	else
 		call->total_bytes += length;
 
@@ -72,39 +79,93 @@ pgi_add_json(Call *call, const char *json)
 	call->formats[call->count - 1] = TEXT_FORMAT;
 }
 
-/* A call can have one array.  A NULL item ends it. */
-void
-pgi_add_text_array(Call *call, const char *const *items)
+/* An array's element, which is NULL for SQL's NULL, and its length. */
+typedef const void *(*ItemReader)(const void *items, size_t i, size_t *length);
+
+static const void *
+text_item(const void *items, size_t i, size_t *length)
 {
+	const char *text = ((const char *const *) items)[i];
+
+	*length = text ? strlen(text) : 0;
+	return text;
+}
+
+static const void *
+fingerprint_item(const void *items, size_t i, size_t *length)
+{
+	const unsigned char *bytes = ((const unsigned char *const *) items)[i];
+
+	*length = bytes ? PGIDEM_FINGERPRINT_SIZE : 0;
+	return bytes;
+}
+
+/* A call can have two arrays. */
+static void
+add_array(Call *call, Oid type, const void *items, size_t count,
+		  ItemReader item)
+{
+	unsigned char **array = &call->arrays[call->arrays[0] != NULL];
 	size_t size = 5 * sizeof(int32_t);
-	size_t count = 0;
+	size_t length;
 	unsigned char *out;
 
-	for (; items != NULL && items[count] != NULL; count++)
-		size += sizeof(int32_t) + strlen(items[count]);
-
-	if (count > 0 && (call->array = malloc(size)) == NULL)
-		pgi_call_reject(call, PGIDEM_ERR_NO_MEMORY, "out of memory");
-	if (call->array == NULL)
+	if (items == NULL)
 	{
 		pgi_add_bytes(call, NULL, 0);
 		return;
 	}
+	for (size_t i = 0; i < count && size <= MAX_PARAM_BYTES; i++)
+	{
+		item(items, i, &length);
+		size += sizeof(int32_t) + length;
+	}
+	if (size > MAX_PARAM_BYTES)
+		reject_size(call);
+	else if ((*array = malloc(size)) == NULL)
+		pgi_call_reject(call, PGIDEM_ERR_NO_MEMORY, "out of memory");
+	pgi_add_bytes(call, *array, size);
+	if (*array == NULL)
+		return;
 
-	out = pgi_put_integer(call->array, 1, 4); /* dimensions */
-	out = pgi_put_integer(out, 0, 4);		  /* has nulls */
-	out = pgi_put_integer(out, TEXTOID, 4);
+	out = pgi_put_integer(*array, 1, 4); /* dimensions */
+	out = pgi_put_integer(out, 0, 4);	 /* flags, which the server ignores */
+	out = pgi_put_integer(out, type, 4);
 	out = pgi_put_integer(out, count, 4);
 	out = pgi_put_integer(out, 1, 4); /* lower bound */
 	for (size_t i = 0; i < count; i++)
 	{
-		size_t length = strlen(items[i]);
+		const void *bytes = item(items, i, &length);
 
-		out = pgi_put_integer(out, length, 4);
-		memcpy(out, items[i], length);
+		out = pgi_put_integer(out, bytes ? length : UINT32_MAX, 4);
+		if (bytes != NULL)
+			memcpy(out, bytes, length);
 		out += length;
 	}
-	pgi_add_bytes(call, call->array, size);
+}
+
+void
+pgi_add_text_array(Call *call, const char *const *items, size_t count)
+{
+	add_array(call, TEXTOID, items, count, text_item);
+}
+
+void
+pgi_add_fingerprints(Call *call, const unsigned char *const *items,
+					 size_t count)
+{
+	add_array(call, BYTEAOID, items, count, fingerprint_item);
+}
+
+/* A NULL item ends the list.  An empty one is sent as NULL. */
+void
+pgi_add_ignore(Call *call, const char *const *ignore)
+{
+	size_t count = 0;
+
+	while (ignore != NULL && ignore[count] != NULL)
+		count++;
+	pgi_add_text_array(call, count > 0 ? ignore : NULL, count);
 }
 
 void
@@ -144,6 +205,18 @@ pgi_add_interval(Call *call, int64_t milliseconds)
 	pgi_put_integer(encoded, (uint64_t) (milliseconds * 1000), 8);
 	pgi_put_integer(encoded + 8, 0, 8); /* days and months */
 	pgi_add_bytes(call, encoded, 16);
+}
+
+/* Zero is sent as NULL, which means now. */
+void
+pgi_add_timestamp(Call *call, int64_t microseconds)
+{
+	unsigned char *encoded = call->encoded[call->count];
+
+	if (microseconds < 0)
+		pgi_call_reject(call, PGIDEM_ERR_INVALID, "a time is before 1970");
+	pgi_put_integer(encoded, (uint64_t) microseconds - SERVER_EPOCH_US, 8);
+	pgi_add_bytes(call, microseconds ? encoded : NULL, microseconds ? 8 : 0);
 }
 
 void

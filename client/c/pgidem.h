@@ -40,8 +40,9 @@ PGIDEM_BEGIN_DECLS
 #define PGIDEM_FINGERPRINT_SIZE 32 /* bytes */
 #define PGIDEM_UUID_SIZE 37		   /* a UUID as text, with its NUL */
 #define PGIDEM_KEY_SIZE 256		   /* the longest key, with its NUL */
+#define PGIDEM_VERSION_SIZE 16	   /* a version, with its NUL */
 
-/* The library's version, such as "1.0". */
+/* The library's release, such as "1.1". */
 const char *pgidem_version(void);
 
 /* ---- Errors ---- */
@@ -53,7 +54,10 @@ typedef enum pgidem_error
 	PGIDEM_ERR_INVALID,
 	/* An argument is over its limit (54xxx).  A token stays good. */
 	PGIDEM_ERR_LIMIT,
-	/* The connection is busy, or in the wrong state for this call. */
+	/*
+	 * The connection is busy or in the wrong state for this call, or a
+	 * callback ended the transaction of pgidem_run().
+	 */
 	PGIDEM_ERR_STATE,
 	PGIDEM_ERR_NO_MEMORY,
 	/* The connection is lost, and this call committed nothing. */
@@ -73,7 +77,7 @@ typedef enum pgidem_error
 	PGIDEM_ERR_STALE_TOKEN,
 	/* ID002: the token was already used to finish in another way. */
 	PGIDEM_ERR_SPENT_TOKEN,
-	/* ID003: pgidem_first_time() found the key unfinished. */
+	/* ID003: pgidem_first_time() or pgidem_forget() met an unfinished key. */
 	PGIDEM_ERR_UNFINISHED,
 	/* ID004: pgidem_first_time() found another payload or operation. */
 	PGIDEM_ERR_MISMATCH,
@@ -86,7 +90,9 @@ typedef enum pgidem_error
 	/* Any other error from the server: see pgidem_sqlstate(). */
 	PGIDEM_ERR_SERVER,
 	/* The operating system gave no random bytes: see errno. */
-	PGIDEM_ERR_SYSTEM
+	PGIDEM_ERR_SYSTEM,
+	/* The server's pg_idempotency lacks this call: update it. */
+	PGIDEM_ERR_SERVER_TOO_OLD
 } pgidem_error;
 
 /* "ok", "invalid", "commit_unknown" and so on. */
@@ -96,17 +102,26 @@ const char *pgidem_error_name(pgidem_error error);
 
 typedef struct pgidem pgidem;
 
-/* Prepare no statements.  Use it behind PgBouncer in transaction mode. */
+/*
+ * Statements are prepared unless the connection goes through a pooler, such as
+ * PgBouncer.  These two overrule that.
+ */
 #define PGIDEM_NO_PREPARE 0x1u
-/* The isolation level of pgidem_run(); with neither, the session's. */
+#define PGIDEM_ALWAYS_PREPARE 0x8u
+/*
+ * The isolation level of a transaction that pgidem_run() or pgidem_run_sql()
+ * begins; with neither, the session's.
+ */
 #define PGIDEM_REPEATABLE_READ 0x2u
 #define PGIDEM_SERIALIZABLE 0x4u
+/* Inside a transaction, pgidem_run() joins it instead of refusing. */
+#define PGIDEM_JOIN 0x10u
 
 /*
  * Makes a handle, without talking to the server.  Returns NULL if conn is
- * NULL, a flag is unknown or memory is short.  A connection may have any
- * number of handles.  They go on working after PQreset(), which is yours to
- * call whenever PQstatus() is CONNECTION_BAD.
+ * NULL, the flags make no sense or memory is short.  A connection may have
+ * any number of handles.  They go on working after PQreset(), which is yours
+ * to call whenever PQstatus() is CONNECTION_BAD.
  */
 pgidem *pgidem_new(PGconn *conn, unsigned flags);
 
@@ -119,7 +134,7 @@ PGconn *pgidem_conn(const pgidem *db);
 const char *pgidem_sqlstate(const pgidem *db);
 const char *pgidem_message(const pgidem *db);
 
-/* How often the two run calls retry after PGIDEM_ERR_RETRY; at first, 5. */
+/* How often the three run calls retry after PGIDEM_ERR_RETRY; at first, 5. */
 void pgidem_set_retries(pgidem *db, unsigned retries);
 
 /*
@@ -194,8 +209,9 @@ const char *pgidem_outcome_name(pgidem_outcome outcome);
 const char *pgidem_state_name(pgidem_state state);
 
 /*
- * The answer to a claim.  It owns its memory, and outlives its handle.  Each
- * of these accepts NULL, and gives NULL or 0 for what the answer lacks.
+ * The answer to a claim, or a key's record.  It owns its memory, and outlives
+ * its handle.  Each of these accepts NULL, and gives NULL or 0 for what the
+ * answer lacks.
  */
 typedef struct pgidem_result pgidem_result;
 
@@ -220,6 +236,17 @@ int64_t pgidem_result_retry_after_ms(const pgidem_result *result);
 int pgidem_result_status(const pgidem_result *result);
 const char *pgidem_result_json(const pgidem_result *result);
 const void *pgidem_result_body(const pgidem_result *result, size_t *length);
+
+/* For pgidem_inspect() and pgidem_recover_next(). */
+const char *pgidem_result_scope(const pgidem_result *result);
+const char *pgidem_result_key(const pgidem_result *result);
+const char *pgidem_result_operation(const pgidem_result *result);
+const char *pgidem_result_subject(const pgidem_result *result);
+bool pgidem_result_erased(const pgidem_result *result);
+
+/* For pgidem_inspect(). */
+bool pgidem_result_in_doubt(const pgidem_result *result);
+int64_t pgidem_result_lease_until(const pgidem_result *result);
 
 /* ---- The whole pattern in one call ---- */
 
@@ -254,11 +281,15 @@ pgidem_error pgidem_check(pgidem *db, const PGresult *result);
  * trip.  If the key is acquired the callback runs, and then its response and
  * COMMIT share another.  PGIDEM_FAIL commits the callback's writes as well;
  * PGIDEM_ABORT, PGIDEM_RELEASE and any error roll everything back.  The
- * callback may run again after a rollback, and must not end the transaction.
+ * callback may run again after a rollback.  It may use savepoints, but if it
+ * ends the transaction the run fails with PGIDEM_ERR_STATE.
  *
  * Call it outside a transaction.  On PGIDEM_OK, *result is yours to free, and
  * the outcome PGIDEM_ACQUIRED means that the work is committed.  On an error,
  * *result is NULL.
+ *
+ * With PGIDEM_JOIN it may be called inside one.  It then uses a savepoint and
+ * never retries, and its answer holds once you commit.
  */
 pgidem_error pgidem_run(pgidem *db, const pgidem_request *request,
 						pgidem_callback callback, void *arg,
@@ -275,10 +306,27 @@ pgidem_error pgidem_run(pgidem *db, const pgidem_request *request,
  * Call it outside a transaction.  If the callback ran, *result is set even on
  * an error: it has the token and the response, so that you can reconnect and
  * call pgidem_complete().  Free it in every case.
+ *
+ * With request->token set, a claim whose reply was lost can be sent again on
+ * the same PGconn, after PQreset().  Once the callback has run, the same
+ * request is a mere duplicate.  To that end the key gets a token other than
+ * yours: for the owner's calls, use pgidem_result_token().
  */
 pgidem_error pgidem_run_external(pgidem *db, const pgidem_request *request,
 								 pgidem_callback callback, void *arg,
 								 pgidem_result **result);
+
+/*
+ * The same in one round trip, where the work is the SQL function that work
+ * names, (jsonb) RETURNS jsonb.  It is given request->json, and what it
+ * returns is pgidem_result_json(), for PGIDEM_ACQUIRED and PGIDEM_REPLAY
+ * alike.
+ *
+ * Inside a transaction it is one of your statements, and never retries.  The
+ * request may not set fingerprint, bytes, ignore, lease, takeover or token.
+ */
+pgidem_error pgidem_run_sql(pgidem *db, const pgidem_request *request,
+							const char *work, pgidem_result **result);
 
 /* ---- The SQL functions, one round trip each ---- */
 
@@ -319,24 +367,93 @@ pgidem_error pgidem_extend(pgidem *db, const char *scope, const char *key,
 pgidem_error pgidem_first_time(pgidem *db, const pgidem_request *request,
 							   bool *first);
 
+/*
+ * The same for count keys at once.  first[i] is true where keys[i] is new, and
+ * not a repeat of an earlier one.  fingerprints may be NULL, and so may any of
+ * them.  Of the request, set only scope, operation, ttl_ms and wait_ms.
+ */
+pgidem_error pgidem_first_time_batch(pgidem *db, const pgidem_request *request,
+									 size_t count, const char *const keys[],
+									 const unsigned char *const fingerprints[],
+									 bool first[]);
+
 /* The fingerprint of JSON, less the members in ignore, which may be NULL. */
 pgidem_error
 pgidem_fingerprint(pgidem *db, const char *json, const char *const *ignore,
 				   unsigned char fingerprint[PGIDEM_FINGERPRINT_SIZE]);
 
+/*
+ * The fingerprint of an HTTP request, whatever its body.  target is the path
+ * and the query, and ignore holds JSON Pointers.  Any of the four may be NULL.
+ */
+pgidem_error
+pgidem_fingerprint_request(pgidem *db, const void *body, size_t body_length,
+						   const char *content_type, const char *target,
+						   const char *const *ignore,
+						   unsigned char fingerprint[PGIDEM_FINGERPRINT_SIZE]);
+
 /* A key to send downstream, the same on every attempt.  step may be NULL. */
 pgidem_error pgidem_derive_key(pgidem *db, const char *scope, const char *key,
 							   const char *step, char uuid[PGIDEM_UUID_SIZE]);
 
-/* For operators: acquires a key that is in doubt, in order to settle it. */
+/* The release of the server's SQL.  1.0 gives PGIDEM_ERR_SERVER_TOO_OLD. */
+pgidem_error pgidem_api_version(pgidem *db, char version[PGIDEM_VERSION_SIZE]);
+
+/* ---- The SQL functions for support, reconcilers and operators ---- */
+
+/*
+ * What happened to a key.  *record is yours to free, and NULL if the key is
+ * absent or expired.  It has a state, but no outcome and no token.
+ */
+pgidem_error pgidem_inspect(pgidem *db, const char *scope, const char *key,
+							pgidem_result **record);
+
+/* Acquires a key that is in doubt, in order to settle it. */
 pgidem_error pgidem_recover(pgidem *db, const char *scope, const char *key,
 							int64_t lease_ms, pgidem_result **result);
 
-/* For operators: erases the payloads of one key, or else of one subject. */
+/*
+ * The same for the keys that have been in doubt longest, of one operation or,
+ * with NULL, of any.  Of the max_keys results, the first *count are
+ * PGIDEM_ACQUIRED and yours to free, and the rest are NULL.
+ */
+pgidem_error pgidem_recover_next(pgidem *db, const char *operation,
+								 int max_keys, int64_t lease_ms,
+								 pgidem_result *results[], int *count);
+
+/* Deletes a finished or released record, so that its key runs again. */
+pgidem_error pgidem_forget(pgidem *db, const char *scope, const char *key,
+						   bool *forgotten);
+
+/* Raises the ttl of an operation's live records, in one scope or NULL for all.
+ */
+pgidem_error pgidem_retain(pgidem *db, const char *operation, int64_t ttl_ms,
+						   const char *scope, int64_t *raised);
+
+/* What another store knew of a key.  Zero it, then set what you need. */
+typedef struct pgidem_import
+{
+	pgidem_state state; /* 0 is completed; PROCESSING puts it in doubt */
+	bool any_payload;	/* its request is unknown, so any will match */
+	pgidem_response response;
+	int64_t finished_at; /* 0 is now */
+
+	void *reserved[4];
+} pgidem_import;
+
+/*
+ * Carries a key over.  *imported is false, and nothing changes, if the key is
+ * live here or the record has expired.  The request may not set lease, wait,
+ * takeover or token, and the record may be NULL.
+ */
+pgidem_error pgidem_import_key(pgidem *db, const pgidem_request *request,
+							   const pgidem_import *record, bool *imported);
+
+/* Erases the payloads of one key, or else of one subject. */
 pgidem_error pgidem_erase(pgidem *db, const char *scope, const char *key,
 						  const char *subject, int64_t *erased);
 
-/* For operators: deletes up to max_rows expired records. */
+/* Deletes up to max_rows expired records. */
 pgidem_error pgidem_purge(pgidem *db, int max_rows, int64_t *purged);
 
 /* ---- Keys and HTTP: these need no connection and allocate nothing ---- */
@@ -357,14 +474,15 @@ typedef enum pgidem_key_status
 	PGIDEM_KEY_EMPTY,
 	PGIDEM_KEY_TOO_LONG,
 	PGIDEM_KEY_NOT_ASCII, /* a byte that is not printable ASCII */
-	PGIDEM_KEY_MALFORMED, /* bad quoting, or text after the closing quote */
+	PGIDEM_KEY_MALFORMED, /* bad quoting, or bad parameters */
 	PGIDEM_KEY_MULTIPLE	  /* a comma outside quotes: several keys? */
 } pgidem_key_status;
 
 /*
  * Parses the value of an Idempotency-Key header, or NULL if there was none.
  * A quoted Structured Field string (RFC 9651) and the same text bare give the
- * same key, and whitespace around either is ignored.  On failure key is "".
+ * same key.  Whitespace around either is ignored, and so are parameters after
+ * the closing quote.  On failure key is "".
  */
 pgidem_key_status pgidem_parse_key(const char *value, size_t length,
 								   char key[PGIDEM_KEY_SIZE]);
@@ -393,7 +511,24 @@ const pgidem_problem *pgidem_outcome_problem(pgidem_outcome outcome);
  */
 const pgidem_problem *pgidem_error_problem(pgidem_error error);
 
-/* Seconds for a Retry-After header, rounded up; 0 means "send none". */
+/* 413, for a request's body that is past your own limit. */
+const pgidem_problem *pgidem_body_too_large_problem(void);
+
+/* 500, for PGIDEM_ERR_LIMIT from a pgidem_run() whose callback responded. */
+const pgidem_problem *pgidem_response_too_large_problem(void);
+
+/*
+ * Writes a problem's body with url, your page on keys, as its type; with NULL,
+ * as it is.  Like snprintf(), it returns the length that the whole would have.
+ * Send the header Link: <url>; rel="describedby" with it.
+ */
+size_t pgidem_format_problem(const pgidem_problem *problem, const char *url,
+							 char *buffer, size_t size);
+
+/* False for Set-Cookie, Date, Content-Length and hop-by-hop headers. */
+bool pgidem_header_is_replayed(const char *name);
+
+/* Seconds for a Retry-After header, from 1 to 5; 0 means "send none". */
 int64_t pgidem_retry_after_seconds(const pgidem_result *result);
 
 PGIDEM_END_DECLS

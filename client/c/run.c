@@ -1,27 +1,36 @@
 /*
  * run.c
- *		Claim, work and finish in one call.
+ *		Claim, work and finish in one call, for work in the database.
  */
 #include "internal.h"
 
-static const Call commit = {.statement = STMT_COMMIT};
-
-static const Call *
-begin_call(const pgidem *db)
+static StatementId
+begin_statement(const pgidem *db)
 {
-	static const Call plain = {.statement = STMT_BEGIN};
-	static const Call repeatable_read = {.statement =
-											 STMT_BEGIN_REPEATABLE_READ};
-	static const Call serializable = {.statement = STMT_BEGIN_SERIALIZABLE};
-
 	if (db->flags & PGIDEM_SERIALIZABLE)
-		return &serializable;
-	return db->flags & PGIDEM_REPEATABLE_READ ? &repeatable_read : &plain;
+		return STMT_BEGIN_SERIALIZABLE;
+	return db->flags & PGIDEM_REPEATABLE_READ ? STMT_BEGIN_REPEATABLE_READ
+											  : STMT_BEGIN;
+}
+
+/*
+ * Undoes a run.  If its savepoint is gone this fails, and rightly leaves the
+ * caller a transaction that cannot commit.
+ */
+static void
+undo(pgidem *db, bool joined)
+{
+	if (!joined)
+		pgi_rollback(db->conn);
+	else if (PQtransactionStatus(db->conn) != PQTRANS_IDLE)
+		PQclear(
+			PQexec(db->conn, "ROLLBACK TO " SAVEPOINT "; RELEASE " SAVEPOINT));
 }
 
 /* Checked first, so that we never roll back a transaction of the caller's. */
-static pgidem_error
-check_start(pgidem *db, pgidem_callback callback, pgidem_result **result)
+pgidem_error
+pgi_check_start(pgidem *db, pgidem_callback callback, bool may_join,
+				pgidem_result **result)
 {
 	PGTransactionStatusType status = PQtransactionStatus(db->conn);
 
@@ -32,7 +41,7 @@ check_start(pgidem *db, pgidem_callback callback, pgidem_result **result)
 	if (status == PQTRANS_UNKNOWN)
 		return pgi_error(db, PGIDEM_ERR_CONNECTION,
 						 "no connection to the server");
-	if (status != PQTRANS_IDLE)
+	if (status != PQTRANS_IDLE && !(may_join && status == PQTRANS_INTRANS))
 		return pgi_error(db, PGIDEM_ERR_STATE,
 						 "cannot start a run inside a transaction or a query");
 	return PGIDEM_OK;
@@ -52,18 +61,16 @@ report_abort(pgidem *db, const char *message)
 	return pgi_error(db, PGIDEM_ERR_ABORTED, message);
 }
 
-/* Stores the callback's response, and commits its transaction if one is open.
- */
-static pgidem_error
-finish(pgidem *db, const pgidem_request *request, pgidem_result *claim,
-	   pgidem_verdict verdict)
+/* Stores the callback's response, and sends end in the same round trip. */
+pgidem_error
+pgi_finish(pgidem *db, const pgidem_request *request, pgidem_result *claim,
+		   pgidem_verdict verdict, StatementId end)
 {
-	PGTransactionStatusType status = PQtransactionStatus(db->conn);
 	Call call;
 
 	if (verdict != PGIDEM_COMPLETE && verdict != PGIDEM_FAIL)
 		return report_abort(db, "the callback aborted");
-	if (status == PQTRANS_INERROR)
+	if (PQtransactionStatus(db->conn) == PQTRANS_INERROR)
 		return report_abort(
 			db,
 			"a query of the callback's failed, and aborted its transaction");
@@ -80,73 +87,86 @@ finish(pgidem *db, const pgidem_request *request, pgidem_result *claim,
 	pgi_finish_call(
 		&call, verdict == PGIDEM_COMPLETE ? STMT_COMPLETE : STMT_FAIL,
 		request->scope, request->key, claim->token, &claim->response);
-	return pgi_exchange(db, &call, status == PQTRANS_IDLE ? NULL : &commit,
-						NULL);
+	return pgi_exchange(db, STMT_NONE, &call, end, NULL);
 }
 
-static void
-mark_finished(pgidem_result *claim, pgidem_verdict verdict)
+void
+pgi_mark_finished(pgidem_result *claim, pgidem_verdict verdict)
 {
 	claim->state = verdict == PGIDEM_COMPLETE ? PGIDEM_STATE_COMPLETED
 											  : PGIDEM_STATE_FAILED;
 	claim->expires_at = 0; /* it moved, and we were not told where to */
 }
 
-static pgidem_error
-report_release(pgidem *db)
+pgidem_error
+pgi_report_release(pgidem *db)
 {
 	return pgi_error(db, PGIDEM_ERR_RELEASED, "the callback released the key");
 }
 
-static pgidem_error
-report_own_finish(pgidem *db)
+pgidem_error
+pgi_report_own_finish(pgidem *db)
 {
 	return pgi_error(
 		db, PGIDEM_ERR_STATE,
 		"the callback must leave finishing the key to the library");
 }
 
-/* One transaction of pgidem_run(), which the caller rolls back on an error. */
+/* One attempt of pgidem_run(), which the caller undoes on an error. */
 static pgidem_error
-run_transaction(pgidem *db, const pgidem_request *request,
-				const Call *claim_call, pgidem_callback callback, void *arg,
-				pgidem_result **claim)
+attempt(pgidem *db, const pgidem_request *request, const Call *claim_call,
+		bool joined, pgidem_callback callback, void *arg,
+		pgidem_result **claim)
 {
-	PGresult *row = NULL;
+	StatementId begin = joined ? STMT_SAVEPOINT : begin_statement(db);
+	StatementId end = joined ? STMT_RELEASE_SAVEPOINT : STMT_COMMIT;
+	Session *session = db->session;
+	PGresult *rows = NULL;
 	pgidem_verdict verdict;
+	unsigned ended_before;
 
-	if (pgi_exchange(db, begin_call(db), claim_call, &row) == PGIDEM_OK)
-		pgi_read_result(db, row, claim);
-	PQclear(row);
+	if (pgi_exchange(db, begin, claim_call, STMT_NONE, &rows) == PGIDEM_OK)
+		pgi_read_result(db, rows, 0, CLAIM_RESULT, claim);
+	PQclear(rows);
 	if (*claim == NULL)
 		return db->error;
 
 	if ((*claim)->outcome != PGIDEM_ACQUIRED)
 	{
+		Call call;
+
 		/*
 		 * Nothing was written, so the answer stands however this ends.  A
 		 * ROLLBACK for each replay would look like trouble in the statistics.
 		 */
+		pgi_call_init(&call, end);
 		if ((*claim)->outcome == PGIDEM_UNKNOWN ||
-			pgi_exchange(db, &commit, NULL, NULL) != PGIDEM_OK)
-			pgi_rollback(db);
+			pgi_exchange(db, STMT_NONE, &call, STMT_NONE, NULL) != PGIDEM_OK)
+			undo(db, joined);
 		pgi_clear_error(db);
 		return PGIDEM_OK;
 	}
 
+	ended_before = session->transactions_ended;
+	session->rolled_back = false;
 	verdict = callback(db, *claim, arg);
 
-	if (PQtransactionStatus(db->conn) == PQTRANS_IDLE)
-		return pgi_error(db, PGIDEM_ERR_STATE,
-						 "the callback must not end the transaction");
+	/* Before all else: a retry, or "released", could lead to a second effect.
+	 */
+	if (session->transactions_ended != ended_before ||
+		PQtransactionStatus(db->conn) == PQTRANS_IDLE)
+		return pgi_error(
+			db, PGIDEM_ERR_STATE,
+			"the callback ended the transaction, so its writes may have been committed without the key");
 	if (verdict == PGIDEM_RELEASE)
-		return report_release(db);
+		return pgi_report_release(db);
 
 	/* We hold the key, so only this very transaction can have recorded it. */
-	if (finish(db, request, *claim, verdict) == PGIDEM_ERR_ALREADY_RECORDED)
-		return report_own_finish(db);
+	if (pgi_finish(db, request, *claim, verdict, end) ==
+		PGIDEM_ERR_ALREADY_RECORDED)
+		return pgi_report_own_finish(db);
 	if (db->error == PGIDEM_OK)
-		mark_finished(*claim, verdict);
+		pgi_mark_finished(*claim, verdict);
 	return db->error;
 }
 
@@ -154,10 +174,12 @@ pgidem_error
 pgidem_run(pgidem *db, const pgidem_request *request, pgidem_callback callback,
 		   void *arg, pgidem_result **result)
 {
-	unsigned retries = db->retries;
+	bool joined = PQtransactionStatus(db->conn) != PQTRANS_IDLE;
+	unsigned retries = joined ? 0 : db->retries;
 	Call claim_call;
 
-	if (check_start(db, callback, result) != PGIDEM_OK)
+	if (pgi_check_start(db, callback, db->flags & PGIDEM_JOIN, result) !=
+		PGIDEM_OK)
 		return db->error;
 
 	pgi_claim_call(&claim_call, request);
@@ -165,12 +187,12 @@ pgidem_run(pgidem *db, const pgidem_request *request, pgidem_callback callback,
 	{
 		pgidem_result *claim = NULL;
 
-		if (run_transaction(db, request, &claim_call, callback, arg, &claim) ==
+		if (attempt(db, request, &claim_call, joined, callback, arg, &claim) ==
 			PGIDEM_OK)
 			pgi_give_result(claim, result);
-		else
+		else if (claim_call.error == PGIDEM_OK) /* or nothing was sent */
 		{
-			pgi_rollback(db);
+			undo(db, joined);
 			pgidem_result_free(claim);
 		}
 	} while (db->error == PGIDEM_ERR_RETRY && retries-- > 0);
@@ -179,82 +201,41 @@ pgidem_run(pgidem *db, const pgidem_request *request, pgidem_callback callback,
 	return db->error;
 }
 
-/*
- * After ID005 in the callback's transaction: is the record still there now
- * that we have rolled back, or did the callback write it in that transaction?
- */
-static pgidem_error
-confirm_recorded(pgidem *db, const pgidem_request *request)
-{
-	pgidem_result *now = NULL;
-
-	if (pgidem_verify(db, request, &now) == PGIDEM_OK &&
-		pgidem_result_state(now) != PGIDEM_STATE_COMPLETED &&
-		pgidem_result_state(now) != PGIDEM_STATE_FAILED)
-		report_own_finish(db);
-	pgidem_result_free(now);
-	return db->error;
-}
-
-/* Records the callback's verdict on a claim that is already committed. */
-static void
-settle(pgidem *db, const pgidem_request *request, pgidem_result *claim,
-	   pgidem_verdict verdict)
-{
-	unsigned retries = db->retries;
-	bool in_transaction;
-
-	if (verdict == PGIDEM_RELEASE)
-	{
-		pgi_rollback(db);
-		do
-			pgidem_release(db, request->scope, request->key, claim->token);
-		while (db->error == PGIDEM_ERR_RETRY && retries-- > 0);
-
-		if (db->error == PGIDEM_OK || db->error == PGIDEM_ERR_ALREADY_RECORDED)
-		{
-			claim->state = PGIDEM_STATE_RELEASED;
-			report_release(db);
-		}
-		return;
-	}
-
-	/* A retry would commit the response without the callback's writes. */
-	in_transaction = PQtransactionStatus(db->conn) != PQTRANS_IDLE;
-	if (in_transaction || verdict == PGIDEM_ABORT)
-		retries = 0;
-
-	while (finish(db, request, claim, verdict) == PGIDEM_ERR_RETRY &&
-		   retries > 0)
-		retries--;
-	pgi_rollback(db);
-
-	if (db->error == PGIDEM_ERR_ALREADY_RECORDED && in_transaction)
-		confirm_recorded(db, request);
-	else if (db->error == PGIDEM_ERR_ALREADY_RECORDED)
-		pgi_clear_error(db);
-	if (db->error == PGIDEM_OK)
-		mark_finished(claim, verdict);
-}
-
 pgidem_error
-pgidem_run_external(pgidem *db, const pgidem_request *request,
-					pgidem_callback callback, void *arg,
-					pgidem_result **result)
+pgidem_run_sql(pgidem *db, const pgidem_request *request, const char *work,
+			   pgidem_result **result)
 {
-	unsigned retries = db->retries;
-	pgidem_result *claim = NULL;
+	bool idle = PQtransactionStatus(db->conn) == PQTRANS_IDLE;
+	bool begins = idle && (db->flags & ISOLATION_FLAGS);
+	unsigned retries = idle ? db->retries : 0;
+	pgidem_result *answer = NULL;
+	PGresult *rows = NULL;
+	Call call;
 
-	if (check_start(db, callback, result) != PGIDEM_OK)
-		return db->error;
+	request = pgi_request_or_empty(request);
+	pgi_start_with_key(&call, STMT_RUN, request->scope, request->key);
+	pgi_add_json(&call, request->json);
+	pgi_add_text(&call, work);
+	pgi_add_text(&call, request->operation ? request->operation : "");
+	pgi_add_interval(&call, request->ttl_ms);
+	pgi_add_interval(&call, request->wait_ms);
+	pgi_add_text(&call, request->subject);
+	pgi_check_members(
+		&call, request,
+		TAKES_KEY | TAKES_JSON | TAKES_TTL | TAKES_WAIT | TAKES_SUBJECT,
+		"run takes no fingerprint, bytes, ignore, lease, takeover or token");
 
-	while (pgidem_claim(db, request, &claim) == PGIDEM_ERR_RETRY &&
-		   retries > 0)
-		retries--;
+	do
+	{
+		if (pgi_exchange(db, begins ? begin_statement(db) : STMT_NONE, &call,
+						 begins ? STMT_COMMIT : STMT_NONE, &rows) == PGIDEM_OK)
+			pgi_read_result(db, rows, 0, CLAIM_RESULT, &answer);
+		else if (begins)
+			pgi_rollback(db->conn);
+	} while (db->error == PGIDEM_ERR_RETRY && retries-- > 0);
 
-	if (claim != NULL && claim->outcome == PGIDEM_ACQUIRED)
-		settle(db, request, claim, callback(db, claim, arg));
-
-	pgi_give_result(claim, result);
+	PQclear(rows);
+	pgi_call_end(&call);
+	pgi_give_result(answer, result);
 	return db->error;
 }

@@ -1,7 +1,6 @@
 /*
  * proxy.c
- *		The relay of proxy.h: a thread, on a Unix socket in a private
- *directory.
+ *		The relay of proxy.h: a thread, on a Unix socket of its own.
  */
 #include <arpa/inet.h>
 #include <poll.h>
@@ -18,19 +17,20 @@
 #include "support.h"
 
 static pthread_t thread;
+static char directory[80];
 static int listener;
 static int backend_pid;
 static atomic_int allowed[2]; /* by direction; negative is no limit */
 static atomic_int round_trips;
-static bool was_cut;
+static atomic_bool was_cut;
 
 static struct sockaddr_un
-socket_in(const char *directory)
+socket_in(const char *folder)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 
 	snprintf(address.sun_path, sizeof(address.sun_path), "%s/.s.PGSQL.%s",
-			 directory, getenv("PGPORT"));
+			 folder, getenv("PGPORT"));
 	return address;
 }
 
@@ -60,11 +60,10 @@ relay_message(int from, int to, Direction direction, size_t type_length)
 	return send(to, message, header + length, MSG_NOSIGNAL) > 0;
 }
 
-static void *
-relay(void *arg)
+static void
+relay_connection(int client)
 {
 	struct sockaddr_un address = socket_in(getenv("PGHOST"));
-	int client = accept(listener, NULL, NULL);
 	int server = socket(AF_UNIX, SOCK_STREAM, 0);
 	struct pollfd sources[2] = {
 		[TO_SERVER] = {client, POLLIN, 0}, [TO_CLIENT] = {server, POLLIN, 0}};
@@ -88,13 +87,22 @@ relay(void *arg)
 	}
 	close(client);
 	close(server);
+}
+
+/* One connection after another, until the listener is shut down. */
+static void *
+relay(void *arg)
+{
+	int client;
+
+	while ((client = accept(listener, NULL, NULL)) >= 0)
+		relay_connection(client);
 	return arg;
 }
 
 void
 proxy_connect(unsigned flags)
 {
-	char directory[80];
 	char options[100];
 	struct sockaddr_un address;
 
@@ -114,9 +122,6 @@ proxy_connect(unsigned flags)
 	reconnect(options, flags);
 	backend_pid = PQbackendPID(conn);
 	round_trips = 0;
-	close(listener);
-	unlink(address.sun_path);
-	rmdir(directory);
 }
 
 void
@@ -132,12 +137,29 @@ proxy_round_trips(void)
 }
 
 bool
+proxy_reset(void)
+{
+	allowed[TO_SERVER] = allowed[TO_CLIENT] = -1;
+	PQreset(conn);
+	ck_assert_int_eq(PQstatus(conn), CONNECTION_OK);
+	wait_for_exit(backend_pid);
+	backend_pid = PQbackendPID(conn);
+	return atomic_exchange(&was_cut, false);
+}
+
+bool
 proxy_close(void)
 {
+	struct sockaddr_un address = socket_in(directory);
+
 	/* The goodbye is not a step. */
 	allowed[TO_SERVER] = -1;
 	reconnect("", 0);
+	shutdown(listener, SHUT_RDWR);
 	pthread_join(thread, NULL);
+	close(listener);
+	unlink(address.sun_path);
+	rmdir(directory);
 	wait_for_exit(backend_pid);
 	return was_cut;
 }

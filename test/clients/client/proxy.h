@@ -24,6 +24,12 @@ void proxy_cut_after(Direction direction, int messages);
 int proxy_round_trips(void);
 
 /*
+ * Calls PQreset(), which goes through the proxy again, and waits until the old
+ * backend has gone.  Returns whether the connection had been cut.
+ */
+bool proxy_reset(void);
+
+/*
  * Moves conn and db back to the server, and waits until the proxy's backend
  * has gone.  Returns whether the connection had been cut.
  */

@@ -18,3 +18,16 @@ END $$;
 
 CREATE CONSTRAINT TRIGGER fail_commit AFTER INSERT ON charges
     DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION fail_commit();
+
+-- Work for run().  Its first "failures" tries fail, as a sequence of the
+-- session's counts them.
+CREATE FUNCTION pay(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO charges VALUES (current_setting('test.scope'), request ->> 'order');
+    IF request ? 'failures' THEN
+        IF nextval('pg_temp.tries') <= (request -> 'failures')::int THEN
+            RAISE serialization_failure;
+        END IF;
+    END IF;
+    RETURN jsonb_build_object('isolation', current_setting('transaction_isolation'));
+END $$;

@@ -91,7 +91,7 @@ server_case(const char *name)
 	TCase *tests = tcase_create(name);
 
 	tcase_add_checked_fixture(tests, set_up, tear_down);
-	tcase_set_timeout(tests, 240);
+	tcase_set_timeout(tests, 120);
 	return tests;
 }
 
@@ -149,6 +149,28 @@ charges(const char *key)
 	return sql(
 		observer,
 		"SELECT count(*) FROM charges WHERE scope = '%s' AND key = '%s'",
+		request.scope, key);
+}
+
+long long
+stored_time(const char *column)
+{
+	return sql(observer,
+			   "SELECT (extract(epoch FROM %s) * 1e6)::bigint "
+			   "FROM idempotency.idempotency_keys WHERE scope = '%s'",
+			   column, request.scope);
+}
+
+void
+put_in_doubt(const char *key)
+{
+	pgidem_request lapsing = request;
+
+	lapsing.key = key;
+	lapsing.lease_ms = 1;
+	ck_error(pgidem_claim(other, &lapsing, NULL), PGIDEM_OK);
+	wait_until(
+		"SELECT count(*) FROM idempotency.in_doubt WHERE scope = '%s' AND key = '%s'",
 		request.scope, key);
 }
 
@@ -218,7 +240,11 @@ main(void)
 	bool passed;
 
 	suite_add_tcase(suite, calls_tests());
+	suite_add_tcase(suite, batch_tests());
+	suite_add_tcase(suite, operator_tests());
 	suite_add_tcase(suite, run_tests());
+	suite_add_tcase(suite, join_tests());
+	suite_add_tcase(suite, run_sql_tests());
 	suite_add_tcase(suite, external_tests());
 	suite_add_tcase(suite, session_tests());
 	suite_add_tcase(suite, network_tests());

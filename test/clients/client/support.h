@@ -49,6 +49,12 @@ void wait_for_exit(int backend_pid);
 /* How many committed charges there are for a key. */
 long long charges(const char *key);
 
+/* A time of the scope's only record, in microseconds. */
+long long stored_time(const char *column);
+
+/* Claims the request under that key, and lets its lease lapse. */
+void put_in_doubt(const char *key);
+
 /* What another connection's verify() says of the request. */
 const char *seen_outcome(void);
 
@@ -63,6 +69,7 @@ typedef struct Work
 	int calls;
 } Work;
 
+#define A_TOKEN "0b7e6f3a-52c1-4d08-9a44-7f1d2c3b5e60"
 #define RECEIPT "{\"paid\":true}"
 
 /* A callback that inserts a charge, and responds with 201 and RECEIPT. */
@@ -72,6 +79,10 @@ pgidem_verdict charge(pgidem *handle, pgidem_result *claim, void *work);
 pgidem_verdict call_gateway(pgidem *handle, pgidem_result *claim, void *work);
 
 TCase *calls_tests(void);
+TCase *batch_tests(void);
+TCase *operator_tests(void);
+TCase *run_sql_tests(void);
+TCase *join_tests(void);
 TCase *run_tests(void);
 TCase *external_tests(void);
 TCase *session_tests(void);

@@ -27,15 +27,6 @@ drop_options_if(bool condition)
 		request.lease_ms = 0;
 }
 
-static long long
-stored_time(const char *column)
-{
-	return sql(observer,
-			   "SELECT (extract(epoch FROM %s) * 1e6)::bigint "
-			   "FROM idempotency.idempotency_keys WHERE scope = '%s'",
-			   column, request.scope);
-}
-
 static void
 wait_for_outcome(const char *outcome)
 {
@@ -69,8 +60,7 @@ START_TEST(every_column_of_an_answer_arrives)
 	ck_assert_int_le(pgidem_result_retry_after_ms(result), request.lease_ms);
 	ck_assert_int_gt(pgidem_result_retry_after_ms(result),
 					 request.lease_ms / 2);
-	ck_assert_int_eq(pgidem_retry_after_seconds(result),
-					 (pgidem_result_retry_after_ms(result) + 999) / 1000);
+	ck_assert_int_eq(pgidem_retry_after_seconds(result), 5);
 	ck_error(pgidem_respond(result, &response), PGIDEM_ERR_STATE);
 
 	ck_ok(pgidem_complete(db, OWNER, &response));
@@ -383,12 +373,57 @@ START_TEST(a_bad_request_is_refused_by_name)
 }
 END_TEST
 
+START_TEST(an_http_request_has_the_servers_fingerprint)
+{
+	static const char *const ignore[] = {"/meta/sent", NULL};
+	static const char body[] = "{\"n\": 1, \"meta\": {\"sent\": 10}}";
+	unsigned char fingerprint[PGIDEM_FINGERPRINT_SIZE];
+	static const char *const in_sql[] = {
+		"'{\"meta\": {}, \"n\": 1}', 'application/json', '/pay?a=1&b=2'",
+		"'\\x00ff'", "NULL"};
+
+	if (_i == 0)
+		ck_ok(pgidem_fingerprint_request(db, body, strlen(body),
+										 "application/json", "/pay?b=2&a=1",
+										 ignore, fingerprint));
+	else
+		ck_ok(pgidem_fingerprint_request(db, _i == 1 ? "\0\xff" : NULL,
+										 _i == 1 ? 2 : 0, NULL, NULL, NULL,
+										 fingerprint));
+
+	request.json = NULL;
+	request.fingerprint = fingerprint;
+	acquire();
+	ck_assert(
+		sql(observer,
+			"SELECT (fingerprint = idempotency.fingerprint_request(%s))::int "
+			"FROM idempotency.idempotency_keys WHERE scope = '%s'",
+			in_sql[_i], request.scope));
+
+	ck_error(pgidem_fingerprint_request(db, NULL, 0, NULL, NULL,
+										(const char *const[]){"sent", NULL},
+										fingerprint),
+			 PGIDEM_ERR_INVALID);
+}
+END_TEST
+
+START_TEST(the_server_is_of_this_release)
+{
+	char version[PGIDEM_VERSION_SIZE];
+
+	ck_ok(pgidem_api_version(db, version));
+	ck_assert_str_eq(version, pgidem_version());
+}
+END_TEST
+
 START_TEST(null_is_accepted_where_promised)
 {
 	size_t length = 1;
 
 	ck_assert_ptr_null(pgidem_new(NULL, 0));
 	ck_assert_ptr_null(pgidem_new(conn, 0x100));
+	ck_assert_ptr_null(
+		pgidem_new(conn, PGIDEM_NO_PREPARE | PGIDEM_ALWAYS_PREPARE));
 	pgidem_free(NULL);
 	pgidem_result_free(NULL);
 	ck_outcome(NULL, PGIDEM_UNKNOWN);
@@ -420,6 +455,9 @@ calls_tests(void)
 	tcase_add_test(tests, first_time_is_true_once);
 	tcase_add_test(tests, derived_keys_are_the_servers);
 	tcase_add_test(tests, a_bad_request_is_refused_by_name);
+	tcase_add_loop_test(tests, an_http_request_has_the_servers_fingerprint, 0,
+						3);
+	tcase_add_test(tests, the_server_is_of_this_release);
 	tcase_add_test(tests, null_is_accepted_where_promised);
 	return tests;
 }

@@ -41,6 +41,24 @@ START_TEST(an_unknown_outcome_keeps_the_key)
 }
 END_TEST
 
+START_TEST(a_token_never_runs_the_callback_again)
+{
+	Work work = {.verdict = PGIDEM_ABORT};
+
+	request.token = A_TOKEN;
+	ck_error(pgidem_run_external(db, &request, call_gateway, &work, NULL),
+			 PGIDEM_ERR_ABORTED);
+	ck_ok(pgidem_run_external(_i ? other : db, &request, call_gateway, &work,
+							  fresh()));
+	ck_outcome(result, PGIDEM_IN_PROGRESS);
+	ck_assert_int_eq(work.calls, 1);
+
+	request.token = "no UUID";
+	ck_error(pgidem_run_external(db, &request, call_gateway, &work, NULL),
+			 PGIDEM_ERR_INVALID);
+}
+END_TEST
+
 START_TEST(a_release_frees_the_key_and_drops_the_writes)
 {
 	Work work = {.verdict = PGIDEM_RELEASE, .before = "BEGIN"};
@@ -140,6 +158,7 @@ external_tests(void)
 	tcase_add_loop_test(
 		tests, a_conflict_repeats_neither_the_call_nor_the_finish, 0, 2);
 	tcase_add_loop_test(tests, already_recorded_is_a_success, 0, 2);
+	tcase_add_loop_test(tests, a_token_never_runs_the_callback_again, 0, 2);
 	tcase_add_test(tests, an_unknown_outcome_keeps_the_key);
 	tcase_add_test(tests, a_release_frees_the_key_and_drops_the_writes);
 	tcase_add_test(tests,

@@ -4,6 +4,7 @@
  *
  * The server does the tests' reading of JSON.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,7 +57,6 @@ START_TEST(a_bad_header_is_refused_with_its_reason)
 		{"'abc'", PGIDEM_KEY_MALFORMED},
 		{"\"abc\\", PGIDEM_KEY_MALFORMED},
 		{"\"a\\bc\"", PGIDEM_KEY_MALFORMED},
-		{"\"abc\";v=1", PGIDEM_KEY_MALFORMED},
 		{"a, a", PGIDEM_KEY_MULTIPLE},
 		{"\"a\" , \"b\"", PGIDEM_KEY_MULTIPLE},
 		{"café", PGIDEM_KEY_NOT_ASCII},
@@ -88,6 +88,60 @@ START_TEST(the_limit_counts_the_key_and_not_its_spelling)
 	value[511] = '"';
 	ck_assert_int_eq(pgidem_parse_key(value, 512, key), PGIDEM_KEY_OK);
 	ck_assert_uint_eq(strlen(key), 255);
+}
+END_TEST
+
+/* Replaces each %XX by its byte, and returns the new length. */
+static size_t
+decode(char *text)
+{
+	size_t length = 0;
+
+	for (const char *in = text; *in != '\0'; in++)
+	{
+		char c = *in;
+
+		if (c == '%')
+		{
+			c = (char) strtol((char[]){in[1], in[2], '\0'}, NULL, 16);
+			in += 2;
+		}
+		text[length++] = c;
+	}
+	text[length] = '\0';
+	return length;
+}
+
+/* The cases for each rule that every middleware is held to. */
+START_TEST(the_http_suites_cases)
+{
+	FILE *file = fopen(getenv("KEY_CASES"), "r");
+	char line[1024];
+	int cases = 0;
+
+	ck_assert_ptr_nonnull(file);
+	while (fgets(line, sizeof(line), file) != NULL)
+	{
+		char *expected = strchr(line, '\t');
+		const pgidem_problem *problem;
+		size_t length;
+
+		if (line[0] == '#')
+			continue;
+		*expected++ = '\0';
+		expected[strcspn(expected, "\n")] = '\0';
+		decode(expected);
+		length = decode(line);
+		problem = pgidem_key_problem(pgidem_parse_key(line, length, key));
+		ck_assert_msg(expected[0] == '!'
+						  ? problem != NULL &&
+								strstr(problem->body, expected + 1) != NULL
+						  : problem == NULL && strcmp(key, expected) == 0,
+					  "%s should give %s", line, expected);
+		cases++;
+	}
+	fclose(file);
+	ck_assert_int_gt(cases, 70);
 }
 END_TEST
 
@@ -157,6 +211,42 @@ START_TEST(every_refusal_has_a_status_and_a_body)
 	assert_problem(pgidem_error_problem(PGIDEM_ERR_CONNECTION), 503);
 	assert_problem(pgidem_error_problem(PGIDEM_ERR_MISMATCH), 422);
 	assert_problem(pgidem_error_problem(PGIDEM_ERR_SERVER), 500);
+	assert_problem(pgidem_body_too_large_problem(), 413);
+	assert_problem(pgidem_response_too_large_problem(), 500);
+}
+END_TEST
+
+START_TEST(a_problem_can_link_to_a_page)
+{
+	const pgidem_problem *problem = pgidem_outcome_problem(PGIDEM_MISMATCH);
+	const char *url = "https://example.com/clés?a=\"\\\n%20";
+	char body[512];
+	char start[20];
+	size_t length = pgidem_format_problem(problem, url, body, sizeof(body));
+
+	ck_assert_uint_eq(length, strlen(body));
+	ck_assert(sql(
+		conn,
+		"SELECT ($$%s$$::jsonb = $$%s$$::jsonb || jsonb_build_object('type', '%s'))::int",
+		body, problem->body, "https://example.com/cl%C3%A9s?a=%22%5C%0A%20"));
+
+	ck_assert_uint_eq(pgidem_format_problem(problem, url, NULL, 0), length);
+	ck_assert_uint_eq(
+		pgidem_format_problem(problem, url, start, sizeof(start)), length);
+	ck_assert_str_eq(start, "{\"type\":\"https://ex");
+
+	pgidem_format_problem(problem, NULL, body, sizeof(body));
+	ck_assert_str_eq(body, problem->body);
+}
+END_TEST
+
+START_TEST(cookies_and_hop_by_hop_headers_are_not_replayed)
+{
+	ck_assert(!pgidem_header_is_replayed("Set-Cookie"));
+	ck_assert(!pgidem_header_is_replayed("TRANSFER-ENCODING"));
+	ck_assert(!pgidem_header_is_replayed("te"));
+	ck_assert(pgidem_header_is_replayed("Test"));
+	ck_assert(pgidem_header_is_replayed("Location"));
 }
 END_TEST
 
@@ -213,6 +303,9 @@ http_tests(void)
 	tcase_add_test(tests, every_refusal_has_a_status_and_a_body);
 	tcase_add_test(tests, random_keys_are_version_4_uuids);
 	tcase_add_test(tests, ordered_keys_are_version_7_uuids);
+	tcase_add_test(tests, the_http_suites_cases);
+	tcase_add_test(tests, a_problem_can_link_to_a_page);
+	tcase_add_test(tests, cookies_and_hop_by_hop_headers_are_not_replayed);
 	if (getenv("TEST_VECTORS") != NULL)
 		tcase_add_test(tests, published_vectors);
 	return tests;

@@ -29,7 +29,7 @@ must_fail(void)
 {
 	if (countdown <= 0 || --countdown > 0)
 		return false;
-	ualarm(500000, 0);
+	ualarm(50000, 0);
 	return true;
 }
 
@@ -38,18 +38,21 @@ must_fail(void)
  * waiting for that Sync.  Only the end of the connection wakes it.
  */
 static volatile sig_atomic_t socket_in_use = -1;
+static volatile sig_atomic_t hung_up;
 
 static void
 hang_up(int signal_number)
 {
 	(void) signal_number;
 	shutdown(socket_in_use, SHUT_RDWR);
+	hung_up = true;
 }
 
 static void
 fail_allocation(long nth)
 {
 	socket_in_use = PQsocket(conn);
+	hung_up = false;
 	signal(SIGALRM, hang_up);
 	countdown = nth;
 }
@@ -97,6 +100,8 @@ START_TEST(making_a_handle)
 		fail_allocation(nth);
 		db = pgidem_new(conn, 0);
 		failed = one_failed();
+		if (hung_up)
+			PQreset(conn);
 		if (db == NULL)
 		{
 			refusals++;
@@ -131,7 +136,7 @@ START_TEST(running)
 		failed = one_failed();
 		refusals += error == PGIDEM_ERR_NO_MEMORY;
 
-		if (PQstatus(conn) == CONNECTION_OK)
+		if (PQstatus(conn) == CONNECTION_OK && !hung_up)
 		{
 			ck_assert_int_eq(PQtransactionStatus(conn), PQTRANS_IDLE);
 			ck_assert_int_eq(sql(conn, "SELECT 7"), 7);
@@ -154,6 +159,128 @@ START_TEST(running)
 }
 END_TEST
 
+typedef enum Subject
+{
+	RUN_SQL,
+	BATCH,
+	IMPORT,
+	RECOVER_NEXT,
+	FORGET,
+	RETAIN,
+	INSPECT,
+	FINGERPRINT_REQUEST,
+	API_VERSION,
+	SUBJECTS
+} Subject;
+
+/* Gives a call that changes a record one to change. */
+static void
+set_the_scene(Subject subject)
+{
+	if (subject == RECOVER_NEXT)
+	{
+		put_in_doubt(request.key);
+		put_in_doubt("second");
+	}
+	else if (subject >= FORGET)
+		ck_error(pgidem_import_key(other, &request, NULL, NULL), PGIDEM_OK);
+}
+
+static pgidem_error
+call(Subject subject)
+{
+	static const char *const pointers[] = {"/sent", NULL};
+	unsigned char digest[PGIDEM_FINGERPRINT_SIZE] = {0};
+	char version[PGIDEM_VERSION_SIZE];
+	pgidem_result *taken[2];
+	pgidem_error error;
+	bool first;
+
+	switch (subject)
+	{
+		case RUN_SQL:
+			return pgidem_run_sql(db, &request, "jsonb_strip_nulls", &result);
+		case BATCH:
+			return pgidem_first_time_batch(
+				db, &(pgidem_request){.scope = request.scope}, 1, &request.key,
+				(const unsigned char *const[]){digest}, &first);
+		case IMPORT:
+			request.ignore = pointers;
+			return pgidem_import_key(db, &request, NULL, NULL);
+		case RECOVER_NEXT:
+			error =
+				pgidem_recover_next(db, request.operation, 2, 0, taken, NULL);
+			result = taken[0];
+			pgidem_result_free(taken[1]);
+			return error;
+		case FORGET:
+			return pgidem_forget(db, request.scope, request.key, NULL);
+		case RETAIN:
+			return pgidem_retain(db, request.operation, 999000000, NULL, NULL);
+		case INSPECT:
+			return pgidem_inspect(db, request.scope, request.key, &result);
+		case FINGERPRINT_REQUEST:
+			return pgidem_fingerprint_request(db, "{}", 2, NULL, NULL,
+											  pointers, digest);
+		default:
+			return pgidem_api_version(db, version);
+	}
+}
+
+static long long
+version_of_record(void)
+{
+	return sql(
+		observer,
+		"SELECT xmin FROM idempotency.idempotency_keys WHERE scope = '%s' AND key = '%s'",
+		request.scope, request.key);
+}
+
+/* An error but COMMIT_UNKNOWN means that nothing changed, and gives no result.
+ */
+START_TEST(a_single_call)
+{
+	static char scope[PGIDEM_UUID_SIZE];
+	bool failed = true;
+	int refusals = 0;
+
+	request.scope = request.operation = scope;
+	request.lease_ms = 0;
+	for (long nth = 1; failed; nth++)
+	{
+		int backend = PQbackendPID(conn);
+		long long before;
+		pgidem_error error;
+
+		ck_ok(pgidem_uuid4(scope));
+		set_the_scene(_i);
+		before = version_of_record();
+		fresh();
+		ck_ok(pgidem_verify(db, &request, NULL));
+
+		fail_allocation(nth);
+		error = call(_i);
+		failed = one_failed();
+		refusals += error != PGIDEM_OK;
+		ck_assert(failed || error == PGIDEM_OK);
+		ck_assert(error == PGIDEM_OK || result == NULL);
+
+		if (PQstatus(conn) == CONNECTION_OK && !hung_up)
+			ck_assert_int_eq(sql(conn, "SELECT 7"), 7);
+		else
+		{
+			PQreset(conn);
+			wait_for_exit(backend);
+		}
+		ck_assert_msg(error == PGIDEM_ERR_COMMIT_UNKNOWN ||
+						  (version_of_record() != before) ==
+							  (error == PGIDEM_OK && _i < INSPECT),
+					  "allocation %ld: %s", nth, pgidem_error_name(error));
+	}
+	ck_assert_int_ge(refusals, 2);
+}
+END_TEST
+
 TCase *
 memory_tests(void)
 {
@@ -161,5 +288,6 @@ memory_tests(void)
 
 	tcase_add_test(tests, making_a_handle);
 	tcase_add_test(tests, running);
+	tcase_add_loop_test(tests, a_single_call, 0, SUBJECTS);
 	return tests;
 }

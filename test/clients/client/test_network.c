@@ -35,6 +35,11 @@ START_TEST(protection_adds_no_round_trip)
 	ck_assert_int_eq(proxy_round_trips(), 2);
 	ck_ok(pgidem_run_external(db, &request, call_gateway, &work, NULL));
 	ck_assert_int_eq(proxy_round_trips(), 1);
+
+	request.key = "in SQL";
+	request.lease_ms = 0;
+	ck_ok(pgidem_run_sql(db, &request, "jsonb_strip_nulls", NULL));
+	ck_assert_int_eq(proxy_round_trips(), 1);
 	ck_assert(!proxy_close());
 }
 END_TEST
@@ -91,6 +96,35 @@ START_TEST(database_work_happens_once_wherever_the_cut)
 }
 END_TEST
 
+START_TEST(sql_work_is_never_wrongly_called_failed)
+{
+	bool cut = true;
+
+	request.lease_ms = 0;
+	for (int messages = 0; cut; messages++)
+	{
+		pgidem_error error;
+
+		prepare_cut(_i, messages);
+		error = pgidem_run_sql(db, &request, "jsonb_strip_nulls", NULL);
+		cut = proxy_close();
+		ck_error(error, cut ? PGIDEM_ERR_COMMIT_UNKNOWN : PGIDEM_OK);
+	}
+	ck_assert_str_eq(seen_outcome(), "replay");
+}
+END_TEST
+
+/* Stores a result's response, as a caller must if the library could not. */
+static pgidem_error
+finish_by_hand(const pgidem_result *claim)
+{
+	pgidem_response response = {.status = pgidem_result_status(claim)};
+
+	response.body = pgidem_result_body(claim, &response.body_length);
+	return pgidem_complete(db, request.scope, request.key,
+						   pgidem_result_token(claim), &response);
+}
+
 START_TEST(an_outside_call_happens_once_wherever_the_cut)
 {
 	int finished_by_hand = 0;
@@ -108,34 +142,46 @@ START_TEST(an_outside_call_happens_once_wherever_the_cut)
 		request.token = token;
 		error =
 			pgidem_run_external(db, &request, call_gateway, &work, fresh());
-		cut = proxy_close();
+		cut = proxy_reset();
 		ck_error(error, cut ? PGIDEM_ERR_COMMIT_UNKNOWN : PGIDEM_OK);
 		ck_assert_int_eq(result != NULL, work.calls);
+		resent += result == NULL && strcmp(seen_outcome(), "in_progress") == 0;
 
-		if (result == NULL)
-		{
-			/* The claim's reply was lost: its token lets us send it again. */
-			resent += strcmp(seen_outcome(), "in_progress") == 0;
-			ck_ok(
-				pgidem_run_external(db, &request, call_gateway, &work, NULL));
-		}
-		else
-		{
-			pgidem_response response = {.status =
-											pgidem_result_status(result)};
+		/* What the error asks for, whichever reply was lost. */
+		ck_ok(pgidem_run_external(db, &request, call_gateway, &work, NULL));
+		ck_assert_int_eq(work.calls, 1);
 
-			ck_assert_str_ne(seen_outcome(), "available");
-			response.body = pgidem_result_body(result, &response.body_length);
-			error = pgidem_complete(db, request.scope, request.key,
-									pgidem_result_token(result), &response);
+		if (result != NULL)
+		{
+			error = finish_by_hand(result);
 			ck_assert(error == PGIDEM_OK ||
 					  error == PGIDEM_ERR_ALREADY_RECORDED);
 			finished_by_hand += error == PGIDEM_OK;
 		}
-		ck_assert_int_eq(work.calls, 1);
 		ck_assert_str_eq(seen_outcome(), "replay");
+		proxy_close();
 	}
 	ck_assert_int_gt(_i == TO_SERVER ? finished_by_hand : resent, 0);
+}
+END_TEST
+
+/* The first claim never arrives, and then another connection does the work. */
+START_TEST(a_late_resend_does_not_repeat_anothers_call)
+{
+	Work work = {.verdict = PGIDEM_ABORT};
+
+	prepare_cut(TO_SERVER, 0);
+	request.token = A_TOKEN;
+	ck_error(pgidem_run_external(db, &request, call_gateway, &work, NULL),
+			 PGIDEM_ERR_COMMIT_UNKNOWN);
+	ck_assert(proxy_reset());
+	ck_error(pgidem_run_external(other, &request, call_gateway, &work, NULL),
+			 PGIDEM_ERR_ABORTED);
+
+	ck_ok(pgidem_run_external(db, &request, call_gateway, &work, fresh()));
+	ck_outcome(result, PGIDEM_IN_PROGRESS);
+	ck_assert_int_eq(work.calls, 1);
+	proxy_close();
 }
 END_TEST
 
@@ -144,7 +190,8 @@ START_TEST(a_replay_that_arrived_survives_a_cut)
 	Work work = {.verdict = PGIDEM_COMPLETE};
 
 	proxy_connect(0);
-	ck_ok(pgidem_run(db, &request, charge, &work, NULL));
+	for (int i = 0; i < 2; i++) /* until all is prepared */
+		ck_ok(pgidem_run(db, &request, charge, &work, NULL));
 	proxy_cut_after(TO_SERVER, 7); /* BEGIN, the claim and the Sync */
 	ck_ok(pgidem_run(db, &request, charge, &work, fresh()));
 	ck_outcome(result, PGIDEM_REPLAY);
@@ -194,6 +241,9 @@ network_tests(void)
 						TO_SERVER, TO_CLIENT + 1);
 	tcase_add_loop_test(
 		tests, a_cut_where_nothing_can_commit_is_a_plain_failure, 0, 2);
+	tcase_add_loop_test(tests, sql_work_is_never_wrongly_called_failed,
+						TO_SERVER, TO_CLIENT + 1);
+	tcase_add_test(tests, a_late_resend_does_not_repeat_anothers_call);
 	tcase_add_test(tests, a_replay_that_arrived_survives_a_cut);
 	tcase_add_test(tests,
 				   a_connection_that_died_while_idle_is_known_to_be_lost);

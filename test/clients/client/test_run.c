@@ -223,16 +223,51 @@ END_TEST
 
 START_TEST(the_callback_may_not_end_the_transaction)
 {
-	Work work = {.verdict = PGIDEM_COMPLETE, .after = "ROLLBACK"};
+	static const struct
+	{
+		Work work;
+		int charges;
+		const char *outcome;
+	} cases[] = {
+		{{.after = "ROLLBACK"}, 0, "available"},
+		{{.before = "ROLLBACK; BEGIN"}, 0, "available"},
+		{{.before = "ROLLBACK"}, 1, "available"},
+		{{.before = "ROLLBACK", .after = "START TRANSACTION"}, 1, "available"},
+		{{.before = "ROLLBACK", .after = "BEGIN; SELECT raise('40001')"},
+		 1,
+		 "available"},
+		{{.before = "ROLLBACK AND CHAIN", .after = "END; BEGIN"},
+		 1,
+		 "available"},
+		{{.before = "BEGIN", .after = "COMMIT"}, 1, "in_progress"},
+		{{.after = "COMMIT AND CHAIN"}, 1, "in_progress"},
+	};
+	Work work = cases[_i / 2].work;
 
+	/* It is said whatever the verdict, and never hidden by a retry. */
+	work.verdict = _i % 2 ? PGIDEM_RELEASE : PGIDEM_COMPLETE;
 	ck_error(pgidem_run(db, &request, charge, &work, fresh()),
 			 PGIDEM_ERR_STATE);
-	assert_nothing_happened();
+	ck_assert_ptr_nonnull(strstr(pgidem_message(db), "ended the transaction"));
+	ck_assert_int_eq(work.calls, 1);
+	ck_assert_int_eq(PQtransactionStatus(conn), PQTRANS_IDLE);
+	ck_assert_int_eq(charges(request.key), cases[_i / 2].charges);
+	ck_assert_str_eq(seen_outcome(), cases[_i / 2].outcome);
+}
+END_TEST
 
-	work = (Work){.verdict = PGIDEM_COMPLETE, .before = "ROLLBACK; BEGIN"};
-	ck_error(pgidem_run(db, &request, charge, &work, fresh()),
-			 PGIDEM_ERR_STALE_TOKEN);
-	assert_nothing_happened();
+START_TEST(the_callback_may_use_savepoints)
+{
+	Work work = {.verdict = PGIDEM_COMPLETE,
+				 .before = "SAVEPOINT s; ROLLBACK TO s",
+				 .after = "RELEASE s"};
+
+	for (int i = 0; i < 2; i++)
+	{
+		request.key = i ? "order-2" : "order-1";
+		ck_ok(pgidem_run(db, &request, charge, &work, fresh()));
+		ck_assert_int_eq(charges(request.key), 1);
+	}
 }
 END_TEST
 
@@ -280,7 +315,9 @@ run_tests(void)
 	tcase_add_test(tests, giving_up_rolls_back);
 	tcase_add_test(tests, an_error_that_the_callback_missed_is_no_success);
 	tcase_add_test(tests, the_callers_transaction_is_left_alone);
-	tcase_add_test(tests, the_callback_may_not_end_the_transaction);
+	tcase_add_loop_test(tests, the_callback_may_not_end_the_transaction, 0,
+						16);
+	tcase_add_test(tests, the_callback_may_use_savepoints);
 	tcase_add_test(tests, a_finish_that_is_rolled_back_is_not_called_recorded);
 	tcase_add_test(tests, a_bad_request_leaves_no_transaction_open);
 	return tests;

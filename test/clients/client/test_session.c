@@ -2,6 +2,9 @@
  * test_session.c
  *		Living on a borrowed connection, and keeping track of its statements.
  */
+#include <stdlib.h>
+#include <string.h>
+
 #include "support.h"
 
 #define PREPARED "SELECT count(*) FROM pg_prepared_statements"
@@ -19,6 +22,7 @@ pay(const char *key)
 START_TEST(handles_share_their_connections_statements)
 {
 	pay("a");
+	pay("b");
 	ck_assert_int_eq(sql(conn, PREPARED), 4);
 	pgidem_free(db);
 	db = pgidem_new(conn, 0);
@@ -30,11 +34,73 @@ START_TEST(handles_share_their_connections_statements)
 }
 END_TEST
 
-START_TEST(no_prepare_prepares_nothing)
+START_TEST(the_flags_overrule_what_is_prepared)
 {
-	reconnect("", PGIDEM_NO_PREPARE);
+	reconnect("", _i ? PGIDEM_ALWAYS_PREPARE : PGIDEM_NO_PREPARE);
 	pay("a");
+	ck_assert_int_eq(sql(conn, PREPARED), _i ? 4 : 0);
+	ck_assert_int_eq(sql(conn,
+						 PREPARED " WHERE starts_with(name, 'pgidem_%s_')",
+						 pgidem_version()),
+					 _i ? 4 : 0);
+}
+END_TEST
+
+START_TEST(nothing_is_prepared_behind_a_pooler)
+{
+	reconnect(getenv("POOLER"), 0);
+	sql(conn, "BEGIN; DEALLOCATE ALL");
+	for (int i = 0; i < 3; i++)
+		ck_ok(pgidem_claim(db, &request, NULL));
 	ck_assert_int_eq(sql(conn, PREPARED), 0);
+}
+END_TEST
+
+/* As a 1.0 library would have left them on a pool's connection. */
+START_TEST(another_releases_statements_are_left_alone)
+{
+	sql(conn,
+		"PREPARE pgidem_claim_json AS SELECT 7; PREPARE pgidem_commit AS SELECT 8");
+	pay("a");
+	pay("b");
+	ck_assert_int_eq(sql(conn, "EXECUTE pgidem_commit"), 8);
+}
+END_TEST
+
+static void
+assert_too_old(pgidem_error error, const char *function)
+{
+	ck_error(error, PGIDEM_ERR_SERVER_TOO_OLD);
+	ck_assert_ptr_nonnull(strstr(pgidem_message(db), function));
+	ck_assert_ptr_nonnull(strstr(pgidem_message(db), "update pg_idempotency"));
+}
+
+START_TEST(a_call_that_the_server_lacks_says_to_update_it)
+{
+	unsigned char fingerprint[PGIDEM_FINGERPRINT_SIZE];
+	char version[PGIDEM_VERSION_SIZE];
+	bool first;
+
+	reconnect("dbname=old", _i ? PGIDEM_NO_PREPARE : 0);
+	request.lease_ms = 0;
+	ck_ok(pgidem_run(db, &request, call_gateway,
+					 &(Work){.verdict = PGIDEM_COMPLETE}, NULL));
+
+	assert_too_old(pgidem_api_version(db, version), "api_version()");
+	assert_too_old(pgidem_inspect(db, "s", "k", fresh()), "inspect()");
+	assert_too_old(pgidem_recover_next(db, NULL, 1, 0, fresh(), NULL),
+				   "recover_next()");
+	assert_too_old(pgidem_forget(db, "s", "k", NULL), "forget()");
+	assert_too_old(pgidem_retain(db, "pay", 1, NULL, NULL), "retain()");
+	assert_too_old(pgidem_import_key(db, &request, NULL, NULL),
+				   "import_key()");
+	assert_too_old(pgidem_run_sql(db, &request, "pay", NULL), "run()");
+	assert_too_old(pgidem_first_time_batch(db, &(pgidem_request){.scope = "s"},
+										   1, &request.key, NULL, &first),
+				   "first_time_batch()");
+	assert_too_old(
+		pgidem_fingerprint_request(db, NULL, 0, NULL, NULL, NULL, fingerprint),
+		"fingerprint_request()");
 }
 END_TEST
 
@@ -67,13 +133,16 @@ START_TEST(discarded_statements_are_prepared_again)
 	pay("b");
 
 	pgidem_set_retries(db, 5);
-	sql(conn, "DEALLOCATE pgidem_claim_json");
+	sql(conn, "DEALLOCATE \"pgidem_%s_claim_json\"", pgidem_version());
 	pay("c");
-	sql(conn, "DEALLOCATE pgidem_commit");
+	sql(conn, "DEALLOCATE \"pgidem_%s_commit\"", pgidem_version());
 	pay("d");
 
-	/* The caller's own transaction is not ours to start again. */
 	sql(conn, "DEALLOCATE ALL; BEGIN");
+	ck_ok(pgidem_claim(db, &request, NULL));
+
+	/* If they go unseen, the caller's transaction is not ours to restart. */
+	sql(conn, "DO 'BEGIN DEALLOCATE ALL; END'");
 	ck_error(pgidem_claim(db, &request, NULL), PGIDEM_ERR_RETRY);
 	ck_assert_int_eq(PQtransactionStatus(conn), PQTRANS_INERROR);
 	sql(conn, "ROLLBACK; BEGIN");
@@ -162,7 +231,11 @@ session_tests(void)
 	TCase *tests = server_case("session");
 
 	tcase_add_test(tests, handles_share_their_connections_statements);
-	tcase_add_test(tests, no_prepare_prepares_nothing);
+	tcase_add_loop_test(tests, the_flags_overrule_what_is_prepared, 0, 2);
+	tcase_add_test(tests, nothing_is_prepared_behind_a_pooler);
+	tcase_add_test(tests, another_releases_statements_are_left_alone);
+	tcase_add_loop_test(tests, a_call_that_the_server_lacks_says_to_update_it,
+						0, 2);
 	tcase_add_test(tests, a_handle_works_after_a_reset);
 	tcase_add_test(tests, discarded_statements_are_prepared_again);
 	tcase_add_test(tests, a_reinstalled_or_newer_server_is_understood);

@@ -84,6 +84,25 @@ START_TEST(no_outside_call_follows_an_unreplicated_claim)
 }
 END_TEST
 
+START_TEST(a_session_without_warnings_learns_of_it_too)
+{
+	Work work = {.verdict = PGIDEM_COMPLETE};
+
+	reconnect("", _i & 2 ? PGIDEM_NO_PREPARE : 0);
+	ck_ok(pgidem_verify(db, &request, NULL));
+	sql(conn, "SET client_min_messages = error");
+	ck_error(run_interrupted("pg_cancel_backend", _i & 1, &work),
+			 PGIDEM_ERR_COMMIT_UNKNOWN);
+
+	/* Its setting stands, even for the rest of a transaction of its own. */
+	sql(conn, "BEGIN");
+	ck_ok(pgidem_claim(db, &request, NULL));
+	ck_assert(
+		sql(conn,
+			"SELECT (current_setting('client_min_messages') = 'error')::int"));
+}
+END_TEST
+
 static void
 own_receiver(void *counter, const PGresult *notice)
 {
@@ -112,5 +131,7 @@ standby_tests(void)
 	tcase_add_test(tests, a_terminated_wait_is_an_unknown_commit);
 	tcase_add_test(tests, no_outside_call_follows_an_unreplicated_claim);
 	tcase_add_test(tests, an_applications_receiver_stays_in_place);
+	tcase_add_loop_test(tests, a_session_without_warnings_learns_of_it_too, 0,
+						4);
 	return tests;
 }

@@ -107,8 +107,7 @@ START_TEST(pgbouncer_in_transaction_mode)
 	const char *pooler = getenv("POOLER");
 
 	ck_assert_ptr_nonnull(pooler);
-	run_race(&(Race){
-		.options = pooler, .flags = PGIDEM_NO_PREPARE, .external = _i});
+	run_race(&(Race){.options = pooler, .external = _i});
 }
 END_TEST
 
