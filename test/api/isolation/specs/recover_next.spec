@@ -6,7 +6,12 @@ setup
     SELECT idempotency.import_key('s', 'later', NULL, state => 'in_doubt');
 }
 
-teardown { TRUNCATE idempotency.idempotency_keys; }
+teardown
+{
+    TRUNCATE idempotency.idempotency_keys;
+    SET client_min_messages = warning;
+    DROP FUNCTION IF EXISTS pause CASCADE;
+}
 
 session app
 step begin      { BEGIN; }
@@ -30,10 +35,23 @@ step a_rollback { ROLLBACK; }
 
 session b
 step b_next     { SELECT key, attempt FROM idempotency.recover_next(); }
+step b_settle   { SELECT idempotency.complete(scope, key, token) FROM idempotency.idempotency_keys WHERE key = 'later'; }
+step b_resume   { SELECT pg_advisory_unlock(1); }
+step b_pause
+{
+    CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NEW; END';
+    CREATE TRIGGER pause BEFORE UPDATE ON idempotency.idempotency_keys
+        FOR EACH ROW WHEN (NEW.key = 'k') EXECUTE FUNCTION pause();
+    SELECT pg_advisory_lock(1);
+}
 
 # Two reconcilers share the work.
 permutation a_begin a_next b_next b_next a_commit b_next
 permutation a_begin a_next b_next a_rollback b_next
+
+# A candidate that the other has taken meanwhile is not left locked.
+permutation b_pause a_begin a_all b_next b_resume b_settle a_commit
 
 # The silent owner wakes up first, or second.
 permutation begin complete a_all commit a_all retry
