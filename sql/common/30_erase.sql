@@ -19,7 +19,8 @@ BEGIN
     -- finds a record that a concurrent writer brought back to life.
     DELETE FROM idempotency.idempotency_keys k
      WHERE k.scope = erase.scope
-       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.key IS NULL
+            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
        AND (erase.subject IS NULL OR k.subject = erase.subject)
        AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 
@@ -27,7 +28,8 @@ BEGIN
        SET erased = true, fingerprint = NULL, subject = NULL,
            checkpoint = NULL, result = NULL, body = NULL
      WHERE k.scope = erase.scope
-       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.key IS NULL
+            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
        AND (erase.subject IS NULL OR k.subject = erase.subject)
        AND NOT k.erased
        AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);

@@ -14,6 +14,7 @@ BEGIN
       FROM (SELECT *, idempotency._in_doubt(state, takeover, lease_until, called_at) AS in_doubt
               FROM idempotency.idempotency_keys) k
      WHERE k.scope = inspect.scope AND k.key = inspect.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(inspect.scope), inspect.key)
        AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 END $$;
 

@@ -35,6 +35,7 @@ BEGIN
         SELECT k.scope, k.key, k.operation, NULL, NULL, k.subject, k.checkpoint, k.erased, k.created_at
           INTO taken FROM idempotency.idempotency_keys k
          WHERE k.scope = seen_scope AND k.key = seen_key AND k.token = seen_token AND k.lease_until = seen_lease
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(seen_scope), seen_key)
            FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
 

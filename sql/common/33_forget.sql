@@ -3,7 +3,6 @@ CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS bool
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     called_at timestamptz := clock_timestamp();
-    seen_token uuid;
     was_live boolean;
     rest idempotency.claim_result;
 BEGIN
@@ -11,10 +10,12 @@ BEGIN
 
     -- The delete may wait for a retry that is running.  Its result must stay, so
     -- only the attempt that had ended before the wait is deleted.
-    SELECT k.token INTO seen_token FROM idempotency.idempotency_keys k
-     WHERE k.scope = forget.scope AND k.key = forget.key;
     DELETE FROM idempotency.idempotency_keys k
-     WHERE k.scope = forget.scope AND k.key = forget.key AND k.token = seen_token
+     WHERE k.scope = forget.scope AND k.key = forget.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(forget.scope), forget.key)
+       AND k.token = (SELECT k.token FROM idempotency.idempotency_keys k
+                       WHERE k.scope = forget.scope AND k.key = forget.key
+                         AND (k.scope, k.key) >= (idempotency._by_primary_key(forget.scope), forget.key))
        AND (k.state <> 'processing' OR idempotency._expired(k.state, k.takeover, k.expires_at, called_at))
     RETURNING k.expires_at > called_at INTO was_live;
     IF FOUND THEN

@@ -27,7 +27,7 @@ BEGIN
     END IF;
     PERFORM idempotency._check_payload('result with body', result, body);
     ttl := (idempotency._apply_policy(operation, idempotency._duration('ttl', ttl), '0')).ttl;
-    PERFORM idempotency._check_writable('import_key');
+    PERFORM idempotency._check_writable('import_key'), idempotency._open();
 
     -- The old store's clock may be ahead of ours.
     finished_at := least(finished_at, called_at);
@@ -43,6 +43,7 @@ BEGIN
     IF idempotency._expired(state, false, expiry, called_at)
        OR EXISTS (SELECT FROM idempotency.idempotency_keys k
                    WHERE k.scope = import_key.scope AND k.key = import_key.key
+                     AND (k.scope, k.key) >= (idempotency._by_primary_key(import_key.scope), import_key.key)
                      AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)) THEN
         RETURN false;
     ELSIF NOT idempotency._announce(scope, key) THEN
@@ -52,6 +53,7 @@ BEGIN
     -- Wait for the purge: giving up would leave the key with no record.
     DELETE FROM idempotency.idempotency_keys k
      WHERE k.scope = import_key.scope AND k.key = import_key.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(import_key.scope), import_key.key)
        AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
     INSERT INTO idempotency.idempotency_keys
            (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
@@ -61,8 +63,7 @@ BEGIN
     ON CONFLICT DO NOTHING;
     IF FOUND THEN
         RETURN true;
-    ELSIF NOT EXISTS (SELECT FROM idempotency.idempotency_keys k
-                       WHERE k.scope = import_key.scope AND k.key = import_key.key) THEN
+    ELSIF NOT idempotency._has_row(scope, key) THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
     RETURN false;

@@ -15,6 +15,8 @@ step purge      { SELECT idempotency.purge(); }
 step forget_too { SELECT idempotency.forget('s', 'k'); }
 step commit     { COMMIT; }
 step rollback   { ROLLBACK; }
+step share_lock { BEGIN; LOCK idempotency.idempotency_keys IN SHARE MODE; }
+step reindex    { REINDEX TABLE idempotency.idempotency_keys; }
 step retry      { SELECT claim(2); }
 
 session operator
@@ -41,3 +43,6 @@ permutation completed o_begin forget complete o_commit
 permutation completed begin forget_too forget commit
 permutation expired begin purge forget commit
 permutation expired o_begin forget purge o_commit
+
+# It holds no index while it waits for the table.
+permutation completed share_lock forget reindex commit

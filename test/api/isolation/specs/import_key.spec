@@ -11,6 +11,8 @@ step claim_new  { SELECT claim(1, key => 'new'); }
 step complete   { SELECT idempotency.complete('s', 'k', tok(0), '"new"'); }
 step purge      { SELECT idempotency.purge(); }
 step import_too { SELECT idempotency.import_key('s', 'k', NULL, result => '"other"'); }
+step share_lock { BEGIN; LOCK idempotency.idempotency_keys IN SHARE MODE; }
+step reindex    { REINDEX TABLE idempotency.idempotency_keys; }
 step commit     { COMMIT; }
 step rollback   { ROLLBACK; }
 
@@ -35,3 +37,6 @@ permutation expired m_begin import claim purge m_commit purge claim
 # It waits for the purge, or the key would be left with no record.
 permutation expired begin purge import commit claim
 permutation expired begin purge import rollback claim
+
+# It holds no index while it waits for the table.
+permutation share_lock import reindex commit
