@@ -1,13 +1,16 @@
 # The SQL reference as a hash of records: no storage, no locks, and a clock
 # that counts whole hours.  A call gives the text that the server should, or
-# the SQLSTATE that it should raise.
+# the SQLSTATE that it should raise.  These are the application's calls;
+# OperatorModel adds the others.
 package Model;
 
 use strict;
 use warnings;
 
+use Exporter qw(import);
 use Storable qw(dclone);
 
+our @EXPORT_OK = qw(same id_of);
 our @COLUMNS = qw(outcome token attempt state result status body checkpoint
   retry_after created_at expires_at);
 
@@ -28,17 +31,17 @@ sub copy
 sub commit
 {
 	my ($self) = @_;
-	delete @{$self}{qw(written acquired renewed elsewhere)};
+	delete @{$self}{qw(written acquired renewed forgotten elsewhere)};
 	return $self;
 }
 
-sub _same
+sub same
 {
 	my ($one, $other) = @_;
 	return ($one // 'NULL') eq ($other // 'NULL');
 }
 
-sub _id
+sub id_of
 {
 	my ($call) = @_;
 	return "$call->{scope}/$call->{key}";
@@ -65,8 +68,17 @@ sub _is_expired
 sub _live
 {
 	my ($self, $call) = @_;
-	my $row = $self->{records}{ _id($call) };
+	my $row = $self->{records}{ id_of($call) };
 	return $row && !$self->_is_expired($row) ? $row : undef;
+}
+
+# The server's clock is finer than ours, so note the order within an hour.
+sub _set_deadline
+{
+	my ($self, $row, $hours) = @_;
+
+	@{$row}{qw(until order)} = ($self->{now} + $hours, ++$self->{deadlines});
+	return $hours;
 }
 
 # The outcome table, for what is committed or this transaction's own.
@@ -76,10 +88,11 @@ sub _judge
 
 	return 'acquired' if !$row;
 	return 'erased' if $row->{erased};
-	return 'mismatch' if grep { !_same($row->{$_}, $call->{$_}) } qw(fingerprint operation);
+	return 'mismatch' if !same($row->{operation}, $call->{operation});
+	return 'mismatch' if !$row->{any_payload} && !same($row->{fingerprint}, $call->{fingerprint});
 	return 'replay' if $row->{state} eq 'completed' || $row->{state} eq 'failed';
-	return 'acquired' if $row->{state} eq 'released' || _same($row->{token}, $call->{token});
-	return 'in_progress' if $row->{until} > $self->{now} || $self->{written}{ _id($call) };
+	return 'acquired' if $row->{state} eq 'released' || same($row->{token}, $call->{token});
+	return 'in_progress' if $row->{until} > $self->{now} || $self->{written}{ id_of($call) };
 	return $row->{takeover} ? 'acquired' : 'in_doubt';
 }
 
@@ -90,9 +103,9 @@ sub _outcome
 	my $outcome = $self->_judge($row, $call);
 	my $other = $self->{elsewhere} // {};
 
-	return 'in_progress' if $other->{acquired}{ _id($call) };
+	return 'in_progress' if $other->{acquired}{ id_of($call) };
 	return 'in_progress'
-	  if $other->{written}{ _id($call) } && ($outcome eq 'acquired' || $outcome eq 'in_doubt');
+	  if $other->{written}{ id_of($call) } && ($outcome eq 'acquired' || $outcome eq 'in_doubt');
 	return $outcome;
 }
 
@@ -102,7 +115,7 @@ sub _answer
 	my ($self, $call, $outcome, $row) = @_;
 	my %answer = (outcome => $outcome);
 
-	return $outcome if $outcome eq 'in_progress' && $self->{elsewhere}{written}{ _id($call) };
+	return $outcome if $outcome eq 'in_progress' && $self->{elsewhere}{written}{ id_of($call) };
 	if ($row)
 	{
 		@answer{qw(attempt state)} = @{$row}{qw(attempt state)};
@@ -121,22 +134,24 @@ sub _answer
 sub _acquire
 {
 	my ($self, $row, $call) = @_;
+	my $previous = $self->{records}{ id_of($call) };
 
-	$row //= $self->{records}{ _id($call) } = {
+	$self->{renewed} ||= $previous && same($previous->{token}, $call->{token});
+	$row //= $self->{records}{ id_of($call) } = {
 		%{$call}{qw(scope key fingerprint operation subject)},
 		ttl => $self->_duration('ttl', $call, $call->{operation}),
 		created => $self->{now},
 		attempt => 0,
 	};
-	my $is_renewal = $row->{attempt} && _same($row->{token}, $call->{token});
+	my $is_renewal = $row->{attempt} && same($row->{token}, $call->{token});
 
-	$self->{renewed} ||= $is_renewal;
 	$row->{attempt}++ if !$is_renewal;
 	$row->{state} = 'processing';
 	$row->{token} = $call->{token} // $call->{new_token};
 	$row->{takeover} = $call->{takeover};
-	$row->{until} = $self->{now} + $self->_duration('lease', $call, $row->{operation});
-	$self->{$_}{ _id($call) } = 1 for qw(written acquired);
+	@{$row}{qw(fingerprint any_payload)} = ($call->{fingerprint}, 0) if exists $call->{fingerprint};
+	$self->_set_deadline($row, $self->_duration('lease', $call, $row->{operation}));
+	$self->{$_}{ id_of($call) } = 1 for qw(written acquired);
 	return $row;
 }
 
@@ -147,7 +162,7 @@ sub claim
 	my $outcome = $self->_outcome($row, $call);
 
 	return $self->_answer($call, $outcome, $row) if $outcome ne 'acquired';
-	return 'ID002' if $row && $row->{state} eq 'released' && _same($row->{token}, $call->{token});
+	return 'ID002' if $row && $row->{state} eq 'released' && same($row->{token}, $call->{token});
 	return $self->_answer($call, $outcome, $self->_acquire($row, $call));
 }
 
@@ -169,8 +184,8 @@ sub recover
 	my $original = { %{ $row // {} }{qw(fingerprint operation)}, %{$call} };
 
 	return $self->verify($original) if !$row || !$self->_is_in_doubt($row);
-	return 'in_progress' if $self->{elsewhere}{written}{ _id($call) };
-	return $self->verify($original) if $self->{written}{ _id($call) };
+	return 'in_progress' if $self->{elsewhere}{written}{ id_of($call) };
+	return $self->verify($original) if $self->{written}{ id_of($call) };
 	return $self->_answer($call, 'acquired', $self->_acquire($row, $call));
 }
 
@@ -186,6 +201,46 @@ sub first_time
 	return 'ID003' if $outcome ne 'acquired';
 	$self->_end($self->_acquire($row, $call), 'completed', {});
 	return 't';
+}
+
+sub first_time_batch
+{
+	my ($self, $call) = @_;
+	my ($keys, $fingerprints) = ($call->{keys}, $call->{fingerprints} // []);
+	my $before = $self->copy;
+	my (%first, @new);
+
+	for my $at (keys @{$keys})
+	{
+		$first{ $keys->[$at] } //= $at;
+		return 'ID004' if !same(@{$fingerprints}[ $at, $first{ $keys->[$at] } ]);
+	}
+	for my $key (sort keys %first)
+	{
+		my $at = $first{$key};
+		my $answer = $self->first_time({ %{$call}, key => $key, fingerprint => $fingerprints->[$at] });
+
+		$new[$at] = $at + 1 . " $key" if $answer eq 't';
+		next if $answer !~ /^ID/x;
+		%{$self} = %{$before};
+		return $answer;
+	}
+	return join q{,}, grep { defined } @new;
+}
+
+# The works are those of setup.sql.
+sub run
+{
+	my ($self, $arguments) = @_;
+	my $call = { %{$arguments}, fingerprint => $arguments->{request} };
+	my $row = $self->_live($call);
+	my $outcome = $self->_outcome($row, $call);
+
+	return $self->_answer($call, $outcome, $row) if $outcome ne 'acquired';
+	return 'P0001' if $call->{work} eq 'raise_error';
+	$row = $self->_acquire($row, $call);
+	$self->_end($row, 'completed', { result => $call->{work} eq 'echo' ? $call->{request} : undef });
+	return $self->_answer($call, 'replay', $row) =~ s/^replay/acquired/rx;
 }
 
 sub _end
@@ -209,10 +264,10 @@ sub _as_owner
 	if ($row->{state} ne 'processing')
 	{
 		my @values = $row->{erased} ? qw(status) : qw(result status body);
-		my $differences = grep { !_same($row->{$_}, $call->{$_}) } @values;
+		my $differences = grep { !same($row->{$_}, $call->{$_}) } @values;
 		return $row->{state} eq $state && !$differences ? 'ID005' : 'ID002';
 	}
-	$self->{written}{ _id($call) } = 1;
+	$self->{written}{ id_of($call) } = 1;
 	return $change->($row);
 }
 
@@ -259,48 +314,8 @@ sub extend
 		$call, q{},
 		sub {
 			my ($row) = @_;
-			$row->{until} = $self->{now} + $self->_duration('lease', $call, $row->{operation});
-			return $row->{until} - $self->{now};
+			return $self->_set_deadline($row, $self->_duration('lease', $call, $row->{operation}));
 		});
-}
-
-sub _delete_if_expired
-{
-	my ($self, $row) = @_;
-
-	return 0 if !$self->_is_expired($row);
-	delete $self->{records}{ _id($row) };
-	return $self->{written}{ _id($row) } = 1;
-}
-
-sub erase
-{
-	my ($self, $call) = @_;
-	my $by = defined $call->{key} ? 'key' : 'subject';
-	my @rows = grep { $_->{scope} eq $call->{scope} && _same($_->{$by}, $call->{$by}) }
-	  values %{ $self->{records} };
-	my @erased = grep { !$self->_delete_if_expired($_) && !$_->{erased} } @rows;
-
-	for my $row (@erased)
-	{
-		delete @{$row}{qw(result body checkpoint fingerprint subject)};
-		$row->{erased} = $self->{written}{ _id($row) } = 1;
-	}
-	return scalar @erased;
-}
-
-sub purge
-{
-	my ($self) = @_;
-	my @unlocked = grep { !$self->{elsewhere}{written}{ _id($_) } } values %{ $self->{records} };
-
-	return scalar grep { $self->_delete_if_expired($_) } @unlocked;
-}
-
-sub in_doubt
-{
-	my ($self) = @_;
-	return join q{ }, sort map { _id($_) } grep { $self->_is_in_doubt($_) } values %{ $self->{records} };
 }
 
 1;

@@ -1,9 +1,10 @@
 # Usage: perl compare.pl SEED STEPS
 #
-# Makes a random sequence of calls, runs it through psql, and compares every
-# answer with the model's.  Durations are whole hours, and time passes by
-# moving the stored timestamps back, so nothing sleeps and nothing is left to
-# the scheduler.  A prepared transaction stands in for a second session.
+# Makes every pair of calls in one transaction and then a random sequence, runs
+# them through psql, and compares every answer with the model's.  Durations are
+# whole hours, and time passes by moving the stored timestamps back, so nothing
+# sleeps and nothing is left to the scheduler.  A prepared transaction stands in
+# for a second session.
 use strict;
 use warnings;
 
@@ -13,32 +14,15 @@ use List::Util qw(max);
 use Test::More;
 
 use lib $FindBin::Bin;
-use Model;
+use Calls qw(pick functions random_key random_arguments takes literal query);
+use Model qw(id_of);
+use OperatorModel;
 
 my ($seed, $steps) = @ARGV;
-my $model = Model->new(ttl => 4, lease => 2);
+my $model = OperatorModel->new(ttl => 4, lease => 2);
 my @script;    # steps: the SQL, and the answer expected if it has one
 my %seen;
 my $tokens = 0;
-
-my %ARGUMENTS = (
-	claim => [qw(scope key fingerprint operation ttl lease takeover subject token)],
-	verify => [qw(scope key fingerprint operation)],
-	first_time => [qw(scope key fingerprint operation ttl wait)],
-	recover => [qw(scope key lease)],
-	complete => [qw(scope key token result status body)],
-	fail => [qw(scope key token result status body)],
-	release => [qw(scope key token)],
-	checkpoint => [qw(scope key token checkpoint)],
-	extend => [qw(scope key token lease)],
-	erase => [qw(scope key subject)],
-	purge => [],);
-
-sub pick
-{
-	my (@choices) = @_;
-	return $choices[ rand @choices ];
-}
 
 # Tokens go by the names of psql variables, since the server chooses some.
 sub new_token
@@ -48,67 +32,42 @@ sub new_token
 	return $name;
 }
 
-sub random_arguments
+# Mostly the key's current token.  A claim mostly brings none, or a new one.
+sub random_token
 {
-	my ($function) = @_;
-	my %all = (scope => pick(qw(a a a b)), key => pick(qw(k K k2)));
-	my $row = $model->{records}{"$all{scope}/$all{key}"} // {};
-	my $token = ($row->{token} // 'unknown') eq 'unknown' || rand() < 0.15 ? new_token() : $row->{token};
+	my ($function, %key) = @_;
+	my $current = ($model->{records}{ id_of(\%key) } // {})->{token} // 'unknown';
 
-	%all = (
-		%all,
-		fingerprint => pick(undef, ('\x' . '11' x 32) x 8, '\x' . '22' x 32),
-		operation => pick(q{}, ('pay') x 9),
-		ttl => pick(undef, 1, 3, 6),
-		lease => pick(undef, 1, 3),
-		wait => 0,
-		takeover => pick(0, 1),
-		subject => pick(undef, 'ann', 'bo'),
-		token => $function eq 'claim' ? pick(undef, undef, new_token(), $token) : $token,
-		result => pick(undef, '{"n": 1}', '{"n": 1}', 'null'),
-		status => pick(undef, 201, 201),
-		body => pick(undef, undef, '\x', '\x00ff'),
-		checkpoint => pick(1 .. 9));
-	$all{ pick(qw(key subject)) } = undef if $function eq 'erase' && $all{subject};
-	return { %all{ @{ $ARGUMENTS{$function} } } };
-}
-
-sub literal
-{
-	my ($name, $value) = @_;
-
-	return 'NULL' if !defined $value;
-	return ":'$value'" if $name eq 'token';
-	return $name =~ /ttl|lease|wait/x ? "'$value h'" : "'$value'";
+	return pick(undef, undef, new_token()) if $function eq 'claim' && rand() < 0.75;
+	return $current eq 'unknown' || rand() < 0.15 ? new_token() : $current;
 }
 
 sub call
 {
-	my ($function) = @_;
-	my $arguments = random_arguments($function);
-	my $sql = "idempotency.$function("
-	  . join(', ', map { "$_ => " . literal($_, $arguments->{$_}) } sort keys %{$arguments}) . ')';
-	my $new_token = $function eq 'first_time' ? 'unknown' : 't' . ++$tokens;
-	my $expected = $model->$function({ %{$arguments}, new_token => $new_token });
+	my ($function, %given) = @_;
 
-	$seen{"$function $1"}++ if $expected =~ /^([[:alpha:]]\w*)/x;
-	push @script,
-	  {
-		expected => $expected,
-		sql => $function =~ /claim|verify|recover/x
-		? "SELECT shown(c) AS answer, c.token AS $new_token FROM $sql c"
-		: $function eq 'extend' ? "SELECT hours_to($sql) AS answer"
-		: "SELECT $sql AS answer"
-	  };
+	%given = (random_key(), %given);
+	$given{token} = random_token($function, %given) if takes($function, 'token') && !exists $given{token};
+
+	my $arguments = random_arguments($function, %given);
+	my $new_token = $function =~ /^(?:first_time|run)/x ? 'unknown' : 't' . ++$tokens;
+	my $expected = $model->$function({ %{$arguments}, new_token => $new_token }) // return;
+
+	$seen{ "$function " . ($expected =~ /^([[:alpha:]]\w*)/x ? $1 : $expected ? 'some' : 'none') }++;
+	push @script, { expected => $expected, sql => query($function, $arguments, $new_token) };
 	return;
 }
 
 sub any_call
 {
+	my (%given) = @_;
+
 	return call(
 		pick(
-			('claim') x 10, (qw(verify recover complete release checkpoint)) x 3,
-			qw(first_time first_time fail extend extend), pick(qw(erase purge purge))));
+			('claim') x 10, (qw(verify recover complete release checkpoint inspect)) x 3,
+			(qw(first_time extend run import_key)) x 2, qw(first_time_batch fail recover_next forget),
+			pick(qw(erase purge purge retain))),
+		%given);
 }
 
 sub command
@@ -120,7 +79,7 @@ sub command
 
 sub pass_time
 {
-	my $hours = pick(1, 1, 2, 5);
+	my $hours = shift // pick(1, 1, 2, 5);
 
 	$model->{now} += $hours;
 	command("CALL pass_time('$hours h')");
@@ -144,19 +103,20 @@ sub change_policy
 
 sub savepoint
 {
+	my (%given) = @_;
 	my $before = $model->copy;
 
 	command('SAVEPOINT s');
-	any_call() for 0 .. rand 3;
+	any_call(%given) for 0 .. rand 3;
 	return command('RELEASE s') if pick(0, 1);
 	$model = $before;
 	return command('ROLLBACK TO s');
 }
 
-# While the transaction is prepared, make the calls that never wait for it.
+# While the transaction is prepared, make calls that do not wait for it.
 sub meet_prepared
 {
-	my ($before) = @_;
+	my ($before, %given) = @_;
 	my $after = $model;
 
 	command("PREPARE TRANSACTION 'other'");
@@ -165,7 +125,11 @@ sub meet_prepared
 		$model = $before->copy;
 		$model->{elsewhere} = $after;
 		command('BEGIN');
-		call(pick(qw(claim claim claim verify recover first_time purge)));
+		call(
+			pick(
+				qw(claim claim claim verify run first_time first_time_batch),
+				qw(inspect recover recover_next forget retain import_key purge)),
+			%given);
 		command('ROLLBACK');
 	}
 	$model = $after;
@@ -176,15 +140,62 @@ sub transaction
 {
 	my $before = $model->copy;
 	my $ending = pick(qw(COMMIT COMMIT ROLLBACK));
+	my %given = pick(0, 1) ? random_key() : ();
 
 	command('BEGIN ISOLATION LEVEL ' . pick('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE'));
-	pick((\&any_call) x 5, \&savepoint)->() for 0 .. rand 5;
+	pick((\&any_call) x 5, \&savepoint)->(%given) for 0 .. rand 5;
 
-	# The reference leaves open whether a renewal counts as "being acquired".
-	my $prepared = pick(0, 1) && !$model->{renewed};
-	meet_prepared($before) if $prepared;
+	# The reference leaves open whether a claim with the record's own token counts
+	# as "being acquired", and whether a key that was forgotten and taken again
+	# still replays meanwhile.
+	my $prepared =
+	  pick(0, 1) && !$model->{renewed} && !grep { $model->{acquired}{$_} } keys %{ $model->{forgotten} };
+	meet_prepared($before, %given) if $prepared;
 	$model = $before if $ending eq 'ROLLBACK';
 	return command($prepared ? "$ending PREPARED 'other'" : $ending);
+}
+
+# Make calls, and take them back.
+sub undone
+{
+	my ($begin, $rollback, $calls) = @_;
+	my $before = $model->copy;
+
+	command($begin);
+	$calls->();
+	$model = $before;
+	return command($rollback);
+}
+
+# Give a key a record of some age, and follow each call on it with every other.
+sub every_pair
+{
+	my ($key, $takeover, $ending, $age) = @_;
+	my %given = (scope => 'pairs', key => $key, fingerprint => 1, request => 1, operation => 'pay');
+
+	if (defined $takeover)
+	{
+		my $token = new_token();
+
+		call('claim', %given, token => $token, takeover => $takeover, ttl => 3, lease => 1, subject => 'ann');
+		call($ending, %given, token => $token) if $ending;
+		pass_time($age);
+		$model->commit;
+	}
+	for my $first (functions())
+	{
+		undone(
+			'BEGIN', 'ROLLBACK',
+			sub {
+				call($first, %given, subject => undef, work => 'echo', keys => [$key], fingerprints => [1]);
+				for my $second (functions())
+				{
+					undone('SAVEPOINT s', 'ROLLBACK TO s', sub { call($second, %given) });
+				}
+			});
+	}
+	%{ $model->{records} } = ();
+	return command('DELETE FROM idempotency.idempotency_keys');
 }
 
 # An error is an answer too, and undoes only its own statement.
@@ -199,6 +210,9 @@ sub script_text
 }
 
 srand $seed;
+every_pair(@{$_})
+  for ['absent'], [ 'running', 0, undef, 0 ], [ 'in doubt', 0, undef, 2 ], [ 'lapsed', 1, undef, 2 ],
+  [ 'completed', 0, 'complete', 2 ], [ 'released', 0, 'release', 2 ], [ 'expired', 0, 'complete', 5 ];
 for (1 .. $steps)
 {
 	pick((\&any_call) x 14, (\&pass_time) x 3, (\&transaction) x 3, pick(\&change_policy, \&any_call))->();
@@ -232,6 +246,13 @@ my @wanted = (
 	(map { "claim $_" } qw(acquired replay in_progress in_doubt mismatch erased ID002)),
 	(map { "first_time $_" } qw(t f ID003 ID004)),
 	(map { "complete $_" } qw(ID001 ID002 ID005)),
-	'verify available', 'recover acquired');
+	(map { "run $_" } qw(acquired replay in_progress in_doubt mismatch erased P0001)),
+	(map { "first_time_batch $_" } qw(some none ID003 ID004)),
+	(map { "inspect $_" } qw(processing completed failed released none)),
+	(map { "forget $_" } qw(t f ID003)),
+	(map { "import_key $_" } qw(t f)),
+	(map { "retain $_" } qw(some none)),
+	(map { "recover_next $_" } qw(a b none)),
+	'verify available', 'recover acquired', 'recover erased');
 is_deeply([ grep { !$seen{$_} } @wanted ], [], 'every outcome and error came up');
 done_testing();

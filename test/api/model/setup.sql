@@ -16,6 +16,21 @@ CREATE OR REPLACE FUNCTION shown(c idempotency.claim_result) RETURNS text
                   round(extract(epoch FROM c.retry_after) / 3600),
                   hours_to(c.created_at), hours_to(c.expires_at));
 
+CREATE OR REPLACE FUNCTION shown(r idempotency.key_record) RETURNS text
+    RETURN format('%s|%s|%s|%s|%s|%s|%s|%s|%s|%s|%s|%s|%s',
+                  r.state, r.operation, r.in_doubt, r.erased, r.attempt, r.subject, r.status, r.result, r.body,
+                  r.checkpoint, hours_to(r.created_at), hours_to(r.lease_until), hours_to(r.expires_at));
+
+CREATE OR REPLACE FUNCTION shown(r idempotency.recovered_key) RETURNS text
+    RETURN format('%s/%s|%s|%s|%s|%s|%s|%s',
+                  r.scope, r.key, r.operation, r.attempt, r.subject, r.checkpoint, r.erased, hours_to(r.created_at));
+
+-- Works for run().
+CREATE OR REPLACE FUNCTION echo(request jsonb) RETURNS jsonb RETURN request;
+CREATE OR REPLACE FUNCTION return_null(request jsonb) RETURNS jsonb RETURN NULL::jsonb;
+CREATE OR REPLACE FUNCTION raise_error(request jsonb) RETURNS jsonb
+    LANGUAGE plpgsql AS $$ BEGIN RAISE 'the work failed'; END $$;
+
 CREATE OR REPLACE PROCEDURE pass_time(span interval) LANGUAGE sql AS $$
     UPDATE idempotency.idempotency_keys
        SET created_at = created_at - span, purge_after = purge_after - span,
