@@ -1,7 +1,7 @@
 # Runs the ```sql blocks of each page, in order, in one psql session on a fresh
-# database that has the extension.  A ```text block directly after one must be
-# its output.  A block opened as ```sql tested-by=PATH is left to that test:
-# see tested_by.pl.
+# database that has the extension, and some pages again on the portable edition.
+# A ```text block directly after one must be its output.  A block opened as
+# ```sql tested-by=PATH is left to that test: see tested_by.pl.
 use strict;
 use warnings;
 
@@ -22,8 +22,11 @@ sub trimmed
 # Pages may create roles and change the server's settings, so each has its own.
 sub run_examples
 {
-	my ($page, @examples) = @_;
-	my $node = start_node($page =~ s/\W/_/grx, init => [ extra => [ '--encoding=UTF8', '--no-locale' ] ]);
+	my ($page, $edition, @examples) = @_;
+	my $node = start_node(
+		"$page $edition" =~ s/\W/_/grx,
+		edition => $edition,
+		init => [ extra => [ '--encoding=UTF8', '--no-locale' ] ]);
 	my $script = join q{}, map { "$_->{code}\\echo '$separator'\n" } @examples;
 
 	# The page that tells how to install starts from nothing.
@@ -39,17 +42,17 @@ sub run_examples
 
 sub check_page
 {
-	my ($page) = @_;
+	my ($page, $edition) = @_;
 	my @examples = grep { $_->{language} eq 'sql' && !defined $_->{tested_by} } blocks_in($page);
 
 	return if !@examples;
 
 	# An example that failed has no separator after its output.
-	my @outputs = run_examples($page, @examples);
+	my @outputs = run_examples($page, $edition, @examples);
 	for my $example (@examples)
 	{
 		my $output = shift @outputs;
-		my $name = "$page:$example->{line}";
+		my $name = "$page:$example->{line} ($edition)";
 
 		return diag($output) if !ok(scalar @outputs, "$name runs");
 		is(trimmed($output), trimmed($example->{shown}), "$name prints what is shown")
@@ -59,6 +62,7 @@ sub check_page
 }
 
 chdir source_path(q{.}) or die "cannot enter the source tree: $!\n";
-check_page($_) for pages();
+check_page($_, 'extension') for pages();
+check_page($_, 'portable') for grep { m{/guides/|recipes|sql-reference}x } pages();
 
 done_testing();
