@@ -2019,7 +2019,7 @@ BEGIN
     END IF;
     PERFORM idempotency._check_payload('result with body', result, body);
     ttl := (idempotency._apply_policy(operation, idempotency._duration('ttl', ttl), '0')).ttl;
-    PERFORM idempotency._check_writable('import_key');
+    PERFORM idempotency._check_writable('import_key'), idempotency._open();
 
     -- The old store's clock may be ahead of ours.
     finished_at := least(finished_at, called_at);
@@ -2035,6 +2035,7 @@ BEGIN
     IF idempotency._expired(state, false, expiry, called_at)
        OR EXISTS (SELECT FROM idempotency.idempotency_keys k
                    WHERE k.scope = import_key.scope AND k.key = import_key.key
+                     AND (k.scope, k.key) >= (idempotency._by_primary_key(import_key.scope), import_key.key)
                      AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)) THEN
         RETURN false;
     ELSIF NOT idempotency._announce(scope, key) THEN
@@ -2044,6 +2045,7 @@ BEGIN
     -- Wait for the purge: giving up would leave the key with no record.
     DELETE FROM idempotency.idempotency_keys k
      WHERE k.scope = import_key.scope AND k.key = import_key.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(import_key.scope), import_key.key)
        AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
     INSERT INTO idempotency.idempotency_keys
            (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
@@ -2053,8 +2055,7 @@ BEGIN
     ON CONFLICT DO NOTHING;
     IF FOUND THEN
         RETURN true;
-    ELSIF NOT EXISTS (SELECT FROM idempotency.idempotency_keys k
-                       WHERE k.scope = import_key.scope AND k.key = import_key.key) THEN
+    ELSIF NOT idempotency._has_row(scope, key) THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
     RETURN false;
@@ -2130,7 +2131,8 @@ BEGIN
     -- finds a record that a concurrent writer brought back to life.
     DELETE FROM idempotency.idempotency_keys k
      WHERE k.scope = erase.scope
-       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.key IS NULL
+            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
        AND (erase.subject IS NULL OR k.subject = erase.subject)
        AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 
@@ -2138,7 +2140,8 @@ BEGIN
        SET erased = true, fingerprint = NULL, subject = NULL,
            checkpoint = NULL, result = NULL, body = NULL
      WHERE k.scope = erase.scope
-       AND (erase.key IS NULL OR k.key = erase.key)
+       AND (erase.key IS NULL
+            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
        AND (erase.subject IS NULL OR k.subject = erase.subject)
        AND NOT k.erased
        AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
@@ -2163,6 +2166,7 @@ BEGIN
       FROM (SELECT *, idempotency._in_doubt(state, takeover, lease_until, called_at) AS in_doubt
               FROM idempotency.idempotency_keys) k
      WHERE k.scope = inspect.scope AND k.key = inspect.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(inspect.scope), inspect.key)
        AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 END $$;
 
@@ -2205,6 +2209,7 @@ BEGIN
         SELECT k.scope, k.key, k.operation, NULL, NULL, k.subject, k.checkpoint, k.erased, k.created_at
           INTO taken FROM idempotency.idempotency_keys k
          WHERE k.scope = seen_scope AND k.key = seen_key AND k.token = seen_token AND k.lease_until = seen_lease
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(seen_scope), seen_key)
            FOR NO KEY UPDATE SKIP LOCKED;
         CONTINUE WHEN NOT FOUND;
 
@@ -2225,7 +2230,6 @@ CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS bool
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     called_at timestamptz := clock_timestamp();
-    seen_token uuid;
     was_live boolean;
     rest idempotency.claim_result;
 BEGIN
@@ -2233,10 +2237,12 @@ BEGIN
 
     -- The delete may wait for a retry that is running.  Its result must stay, so
     -- only the attempt that had ended before the wait is deleted.
-    SELECT k.token INTO seen_token FROM idempotency.idempotency_keys k
-     WHERE k.scope = forget.scope AND k.key = forget.key;
     DELETE FROM idempotency.idempotency_keys k
-     WHERE k.scope = forget.scope AND k.key = forget.key AND k.token = seen_token
+     WHERE k.scope = forget.scope AND k.key = forget.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(forget.scope), forget.key)
+       AND k.token = (SELECT k.token FROM idempotency.idempotency_keys k
+                       WHERE k.scope = forget.scope AND k.key = forget.key
+                         AND (k.scope, k.key) >= (idempotency._by_primary_key(forget.scope), forget.key))
        AND (k.state <> 'processing' OR idempotency._expired(k.state, k.takeover, k.expires_at, called_at))
     RETURNING k.expires_at > called_at INTO was_live;
     IF FOUND THEN
