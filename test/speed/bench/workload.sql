@@ -24,7 +24,7 @@ CREATE FUNCTION bench.response() RETURNS bytea
 CREATE FUNCTION bench.pay(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO bench.payments (cents, reference) VALUES ((request -> 'cents')::integer, request ->> 'reference');
-    RETURN jsonb_build_object('receipt', rpad(request ->> 'reference', 285, 'r'));
+    RETURN jsonb_build_object('receipt', (request ->> 'reference') || repeat('r', 249));
 END $$;
 
 CREATE FUNCTION bench.microseconds_since(start timestamptz) RETURNS float8
