@@ -21,6 +21,8 @@ step resend     { SELECT claim(0); }
 step retry      { SELECT claim(1); }
 step others     { SELECT claim(1, key => 'later') AS later, claim(1, key => 'new') AS new; }
 step purge      { SELECT idempotency.purge(); }
+step share_lock { BEGIN; LOCK idempotency.idempotency_keys IN SHARE MODE; }
+step reindex    { REINDEX TABLE idempotency.idempotency_keys; }
 step commit     { COMMIT; }
 step rollback   { ROLLBACK; }
 
@@ -63,3 +65,6 @@ permutation a_begin a_next complete a_rollback
 
 permutation a_begin a_next retry others purge a_commit retry
 permutation a_snapshot complete a_late a_commit retry
+
+# It holds no index while it waits for the table.
+permutation share_lock a_next reindex commit
