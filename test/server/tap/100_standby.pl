@@ -20,6 +20,7 @@ $standby->init_from_backup($primary, 'base', has_streaming => 1);
 $standby->append_conf('postgresql.conf', "idempotency.purge_interval = '1s'");
 $standby->start;
 
+$primary->safe_psql('postgres', q{CREATE FUNCTION echo(jsonb) RETURNS jsonb RETURN $1});
 add_every_state($primary, 'postgres');
 $primary->safe_psql('postgres', 'CREATE TABLE orders (key text)');
 $primary->wait_for_catchup($standby);
@@ -30,7 +31,7 @@ for my $call (
 	"claim('states', 'completed', sha256('request'), 'pay')",
 	"first_time('states', 'new')",
 	"first_time_batch('states', '{new}')",
-	"run('states', 'new', '1', 'jsonb_strip_nulls')",
+	"run('states', 'new', '1', 'echo')",
 	"recover('states', 'in_doubt')",
 	"complete('states', 'running', '$TOKEN')",
 	"fail('states', 'running', '$TOKEN')",
@@ -52,7 +53,7 @@ is($standby->safe_psql('postgres', "SELECT outcome FROM idempotency.verify('shop
 	'in_progress', 'the standby sees a claim that is open on the primary');
 $unfinished->quit;
 
-$primary->safe_psql('postgres', "SELECT idempotency.run('shop', 'ran', '[1]', 'jsonb_strip_nulls')");
+$primary->safe_psql('postgres', "SELECT idempotency.run('shop', 'ran', '[1]', 'echo')");
 $primary->wait_for_catchup($standby);
 is($standby->safe_psql('postgres', "SELECT outcome, result FROM idempotency.verify('shop', 'ran', idempotency.fingerprint('[1]'))"),
 	'replay|[1]', 'the standby replays what run has stored');

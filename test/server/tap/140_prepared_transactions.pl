@@ -7,6 +7,7 @@ use IdempotencyTest qw(start_node sqlstate);
 use Test::More;
 
 my $node = start_node('prepared', conf => "max_prepared_transactions = 5\nidempotency.purge_interval = 0");
+$node->safe_psql('postgres', q{CREATE FUNCTION echo(jsonb) RETURNS jsonb RETURN $1});
 
 # A claim that waited for a prepared transaction would hit the lock timeout.
 sub claims
@@ -33,7 +34,7 @@ for my $scope (qw(kept undone))
 		  FROM unnest('{new,released,expired}'::text[]) key, idempotency.claim('$scope', key, NULL);
 		SELECT idempotency.first_time('$scope', 'event');
 		SELECT idempotency.complete('$scope', 'finishing', '$TOKEN', '2');
-		SELECT idempotency.run('$scope', 'ran', '3', 'jsonb_strip_nulls');
+		SELECT idempotency.run('$scope', 'ran', '3', 'echo');
 		PREPARE TRANSACTION '$scope';});
 }
 

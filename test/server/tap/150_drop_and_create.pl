@@ -59,10 +59,11 @@ is(pay('a') . q{ } . pay('c'), 'in_progress|1 acquired|1', 'and the old ones aga
 my %behind_the_drop = (
 	"outcome FROM idempotency.claim('shop', 'a', NULL)" => 'acquired',
 	"outcome FROM idempotency.verify('shop', 'a', NULL)" => 'available',
-	"outcome FROM idempotency.run('shop', 'a', '1', 'jsonb_strip_nulls')" => 'acquired',
+	"outcome FROM idempotency.run('shop', 'a', '1', 'echo')" => 'acquired',
 	"key FROM idempotency.first_time_batch('shop', '{a}')" => 'a',
 	"idempotency.first_time('shop', 'a')" => 't',
 	"idempotency.claim('shop', 'a', NULL)" => 'ERROR:  55000');
+$node->safe_psql('postgres', q{CREATE FUNCTION echo(jsonb) RETURNS jsonb RETURN $1});
 my $dropper = $node->background_psql('postgres');
 for my $call (sort keys %behind_the_drop)
 {

@@ -7,6 +7,7 @@ use IdempotencyTest qw(start_node sqlstate);
 use Test::More;
 
 my $node = start_node('added', conf => 'idempotency.purge_interval = 0');
+$node->safe_psql('postgres', q{CREATE FUNCTION echo(jsonb) RETURNS jsonb RETURN $1});
 my $keys = 'idempotency.idempotency_keys';
 
 # The connection has used the table before anything is added to it.
@@ -83,7 +84,7 @@ $node->safe_psql(
 	SELECT idempotency.complete('shop', 'column', '$TOKEN');
 	DROP TRIGGER audit_state ON $keys;
 	ALTER TABLE $keys ENABLE TRIGGER audit_before, ENABLE TRIGGER audit_after;
-	SELECT idempotency.run('shop', 'run', '1', 'jsonb_strip_nulls');});
+	SELECT idempotency.run('shop', 'run', '1', 'echo');});
 is( $node->safe_psql('postgres', "SELECT change FROM audit WHERE key = 'column'"),
 	'AFTER UPDATE processing completed',
 	'a trigger on a column fires when that column changes');
@@ -109,7 +110,7 @@ for my $veto (sort keys %vetoes)
 		"claim('shop', 'vetoed', NULL)",
 		"first_time('shop', 'vetoed')",
 		"first_time_batch('shop', '{vetoed}')",
-		"run('shop', 'vetoed', '1', 'jsonb_strip_nulls')",
+		"run('shop', 'vetoed', '1', 'echo')",
 		"import_key('shop', 'vetoed', NULL)",
 		"claim('states', 'released', sha256('request'), 'pay')",
 		"complete('states', 'running', '$TOKEN')")

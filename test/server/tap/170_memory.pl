@@ -91,7 +91,7 @@ is( $node->safe_psql(
 		'postgres', q{
 		BEGIN;
 		SELECT count(*) FROM generate_series(1, 50000) i WHERE idempotency.first_time('locks', i::text);
-		SELECT count(*) FROM generate_series(1, 100000) i, idempotency.run('run locks', i::text, '1', 'jsonb_strip_nulls')
+		SELECT count(*) FROM generate_series(1, 100000) i, idempotency.run('run locks', i::text, '1', 'echo')
 		 WHERE outcome = 'acquired';
 		SELECT count(*) < 20 FROM pg_locks WHERE pid = pg_backend_pid();
 		COMMIT;}),

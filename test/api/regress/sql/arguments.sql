@@ -1,10 +1,11 @@
 -- Every bad value of every argument, in every function that takes it.
+CREATE FUNCTION pg_temp.echo(jsonb) RETURNS jsonb RETURN $1;
 CREATE TEMP TABLE good (argument text, value text);
 INSERT INTO good VALUES
     ('scope', $$'arguments'$$), ('key', $$'k'$$), ('fingerprint', 'NULL'), ('token', $$tok('first')$$),
     ('checkpoint', $$'1'$$), ('payload', $$'1'$$), ('within', $$'1 s'$$),
     ('role', 'current_user::regrole'), ('level', $$'monitor'$$), ('operation', $$'pay'$$), ('ttl', $$'1 h'$$),
-    ('keys', $$'{k}'$$), ('request', $$'1'$$), ('work', $$'jsonb_strip_nulls'$$);
+    ('keys', $$'{k}'$$), ('request', $$'1'$$), ('work', $$'pg_temp.echo'$$);
 
 CREATE TEMP TABLE bad (n serial, argument text, value text, exempt text DEFAULT '');
 INSERT INTO bad (argument, value)
