@@ -12,7 +12,7 @@ import java.time.Duration;
  *
  * @param outcome what became of the request
  * @param status the response's, or 200 if it has none; without a response, 409, 410 or 422
- * @param body the response's, or empty
+ * @param body the response's, or empty if it has none; without a response, an RFC 9457 problem
  * @param result the response's JSON text, or null; a replay has it as {@code jsonb} spells it
  * @param failed whether the response is a final error
  * @param retryAfter for {@code IN_PROGRESS}, what is left of the other call's lease; else null
@@ -21,6 +21,9 @@ public record Answer(Outcome outcome, int status, byte[] body, String result, bo
     /** What {@link #read} needs of a {@code claim_result}. */
     static final String COLUMNS =
             "outcome, state, status, body, result, pg_catalog.date_part('epoch', retry_after) * 1000 AS retry_ms";
+
+    /** The status of a response that has none. */
+    static final int OK = 200;
 
     private static final byte[] EMPTY = {};
 
@@ -36,13 +39,25 @@ public record Answer(Outcome outcome, int status, byte[] body, String result, bo
 
     static Answer read(ResultSet row) throws SQLException {
         Outcome outcome = Outcome.named(row.getString("outcome"));
-        if (outcome == Outcome.ACQUIRED || outcome == Outcome.REPLAY) {
-            return new Answer(outcome, requireNonNullElse(row.getObject("status", Integer.class), outcome.status()),
+        return switch (outcome) {
+            case ACQUIRED, REPLAY -> new Answer(outcome, requireNonNullElse(row.getObject("status", Integer.class), OK),
                     requireNonNullElse(row.getBytes("body"), EMPTY), row.getString("result"),
                     "failed".equals(row.getString("state")), null);
-        }
-        Duration retryAfter = Duration.ofMillis((long) Math.ceil(row.getDouble("retry_ms")));
-        return new Answer(outcome, outcome.status(), EMPTY, null, false,
-                outcome == Outcome.IN_PROGRESS ? retryAfter : null);
+            case IN_PROGRESS -> problem(outcome, 409, "Conflict",
+                    "A request with this Idempotency-Key is still running. Send it again later.",
+                    Duration.ofMillis((long) Math.ceil(row.getDouble("retry_ms"))));
+            case IN_DOUBT -> problem(outcome, 409, "Conflict", "A request with this Idempotency-Key was interrupted,"
+                    + " and its outcome is not known yet. Do not send it with a new key.", null);
+            case MISMATCH -> problem(outcome, 422, "Unprocessable Content",
+                    "This Idempotency-Key was used for a different request.", null);
+            case ERASED -> problem(outcome, 410, "Gone",
+                    "This Idempotency-Key was used, and its response has been erased.", null);
+        };
+    }
+
+    private static Answer problem(Outcome outcome, int status, String title, String detail, Duration retryAfter) {
+        String json = "{'type':'about:blank','title':'%s','status':%s,'code':'%s','detail':'%s'}".replace('\'', '"')
+                .formatted(title, status, outcome, detail);
+        return new Answer(outcome, status, json.getBytes(UTF_8), null, false, retryAfter);
     }
 }

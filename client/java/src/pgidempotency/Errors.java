@@ -22,7 +22,7 @@ final class Errors {
             return new NotInstalledException("pg_idempotency is not installed in this database", state, error);
         }
         if (state.equals("42883") && message.contains("idempotency.")) {
-            return new NotInstalledException("this call needs pg_idempotency 1.1: update the database", state, error);
+            return new UpdateRequiredException("this call needs pg_idempotency 1.1: update the database", state, error);
         }
         return switch (state) {
             case "ID001", "ID002" -> new LeaseLostException(advised, state, error);

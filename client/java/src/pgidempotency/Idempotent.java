@@ -37,6 +37,8 @@ public final class Idempotent {
             Response response = work.run();
             return pgidempotency.Response.of(response.status(), response.body());
         });
-        return new Answer(answer.outcome().toString(), new Response(answer.status(), answer.body()));
+        boolean responded = answer.outcome() == Outcome.ACQUIRED || answer.outcome() == Outcome.REPLAY;
+        return new Answer(answer.outcome().toString(),
+                new Response(answer.status(), responded ? answer.body() : new byte[0]));
     }
 }

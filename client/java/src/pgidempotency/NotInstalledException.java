@@ -1,6 +1,6 @@
 package pgidempotency;
 
-/** The database lacks the call: pg_idempotency is not installed, or needs an update. */
+/** pg_idempotency is not installed in the database. */
 public final class NotInstalledException extends IdempotencyException {
     private static final long serialVersionUID = 1L;
 

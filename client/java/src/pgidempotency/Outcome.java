@@ -5,23 +5,17 @@ import java.util.Locale;
 /** What became of a request. */
 public enum Outcome {
     /** The work ran in this call. */
-    ACQUIRED(200),
+    ACQUIRED,
     /** The work had run before, and its response is the answer. */
-    REPLAY(200),
+    REPLAY,
     /** Another call is running the work. */
-    IN_PROGRESS(409),
+    IN_PROGRESS,
     /** Another call began the work, and went silent. */
-    IN_DOUBT(409),
+    IN_DOUBT,
     /** The key was used for another payload or operation. */
-    MISMATCH(422),
+    MISMATCH,
     /** The key was used, and its response has been erased. */
-    ERASED(410);
-
-    private final int status;
-
-    Outcome(int status) {
-        this.status = status;
-    }
+    ERASED;
 
     static Outcome named(String name) throws IdempotencyException {
         for (Outcome outcome : values()) {
@@ -30,11 +24,6 @@ public enum Outcome {
             }
         }
         throw new IdempotencyException("the server's outcome " + name + " is unknown to this release", null, null);
-    }
-
-    /** The HTTP status where none is stored. */
-    int status() {
-        return status;
     }
 
     /** The name in SQL, such as {@code in_progress}. */

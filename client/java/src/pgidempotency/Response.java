@@ -33,7 +33,7 @@ public record Response(int status, byte[] body, String result, boolean failed) {
 
     /** Work that returns null has nothing to say but that it is done. */
     static Response orEmpty(Response response) {
-        return response == null ? new Response(Outcome.ACQUIRED.status(), null, null, false) : response;
+        return response == null ? new Response(Answer.OK, null, null, false) : response;
     }
 
     /** The call that stores it. Its parameters are scope, key, token, result, status and body. */

@@ -29,6 +29,7 @@ import pgidempotency.Request;
 import pgidempotency.Response;
 import pgidempotency.TooLargeException;
 import pgidempotency.UnfinishedException;
+import pgidempotency.UpdateRequiredException;
 import pgidempotency.UsageException;
 
 /** Outcomes, options and errors of once, firstTime and run. */
@@ -207,7 +208,7 @@ final class CallsTest extends Fixture {
                     ? Files.readString(Path.of("test/release/1.0/portable.sql"))
                     : "CREATE EXTENSION pg_idempotency VERSION '1.0'");
         }
-        assertTrue(assertThrows(NotInstalledException.class, () -> onOlder.run(request(), "pay"))
+        assertTrue(assertThrows(UpdateRequiredException.class, () -> onOlder.run(request(), "pay"))
                 .getMessage().contains("update"));
         assertEquals(Outcome.ACQUIRED, onOlder.once(request(), tx -> Response.of(201, "old")).outcome());
         assertEquals("old", onOlder.onceExternal(request(), Fixture::mustNotRun).text());
@@ -216,6 +217,7 @@ final class CallsTest extends Fixture {
     }
 
     private static void assertAnswer(Outcome outcome, int status, Answer answer) {
-        assertEquals(outcome + " " + status + " ", answer.outcome() + " " + answer.status() + " " + answer.text());
+        assertEquals(outcome + " " + status, answer.outcome() + " " + answer.status());
+        assertTrue(status == 200 ? answer.text().isEmpty() : answer.text().contains("\"code\":\"" + outcome + "\""));
     }
 }
