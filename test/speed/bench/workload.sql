@@ -8,7 +8,8 @@ CREATE TABLE bench.payments (
 );
 
 -- A key that is as good as a random UUID, and can be made again from its number.
-CREATE FUNCTION bench.key(number integer) RETURNS text IMMUTABLE
+-- The casts are only stable, so an IMMUTABLE function would not be inlined.
+CREATE FUNCTION bench.key(number integer) RETURNS text STABLE
     RETURN md5(number::text)::uuid::text;
 
 CREATE FUNCTION bench.keys(first integer, last integer, step integer DEFAULT 1) RETURNS text[]

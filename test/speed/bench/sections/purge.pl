@@ -12,7 +12,7 @@ use Bench::Driver  qw(drive drive_during pay);
 use Bench::Format  qw(number);
 use Bench::Section qw(scaled rounds ratio record_target record_table);
 
-my $ROWS  = scaled(1_000_000, 2000);
+my $ROWS  = scaled(500_000, 2000);
 my $TABLE = 'idempotency.idempotency_keys';
 my %PACE  = (connections => 4, rate => scaled(5000, 500));
 

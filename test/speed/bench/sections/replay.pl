@@ -21,7 +21,7 @@ my $series = rounds(
 	\@FLOWS,
 	sub ($flow, $) {
 		my $figures =
-		  drive($flow, connections => 4, replay => $KEYS, milliseconds => scaled(400, 30));
+		  drive($flow, connections => 4, replay => $KEYS, milliseconds => scaled(300, 30));
 		return (rate => $figures->{rate});
 	});
 expect_finished($_, $KEYS) for qw(extension baseline);

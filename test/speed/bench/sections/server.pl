@@ -23,7 +23,7 @@ sub turn ($contender, $)
 }
 
 load_workload();
-my $took = rounds('microseconds', scaled(11, 2), [qw(extension baseline)], \&turn);
+my $took = rounds('microseconds', scaled(9, 1), [qw(extension baseline)], \&turn);
 my ($extension, $baseline) = @{$took}{qw(extension baseline)};
 my %speed = map { $_ => ratio($baseline->{$_}, $extension->{$_}) } keys %{$extension};
 

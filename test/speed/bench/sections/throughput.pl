@@ -48,10 +48,10 @@ sub measure ($commit)
 	my %options = (
 		connections  => 4,
 		durable      => $commit eq 'durable',
-		milliseconds => scaled(500, 30));
+		milliseconds => scaled(400, 30));
 	my $series = rounds(
 		$commit,
-		scaled(11, 1),
+		scaled(9, 1),
 		$FLOWS{$commit},
 		sub ($flow, $) {
 			my $figures =
