@@ -105,7 +105,7 @@ test 'what another client stored is replayed' => sub {
 
 test 'text from users stays text' => sub {
 	my $text = q{'); DROP TABLE payments; -- <b>%s%n{0}$1\x0a};
-	my $r = request('/transaction', client => $text, key => $text . time . $$,
+	my $r = request('/transaction', client => $text, key => "k$text" . time . $$,
 		headers => [ [ 'X-Note', "$text \"caf\xE9\"" ] ]);
 	my $first = post($r);
 	is($_->{headers}{'x-note'}, "$text \"caf\xE9\"") for $first, post($r);
