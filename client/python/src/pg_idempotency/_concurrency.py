@@ -15,6 +15,8 @@ from ._errors import InvalidArgumentError
 T = TypeVar("T")
 Action = Callable[[], Coroutine[Any, Any, None]]
 
+_MOMENT = 0.05
+
 # The event loop holds its tasks only weakly.
 _tasks: set[asyncio.Task[Any]] = set()
 
@@ -84,9 +86,13 @@ async def within(
             await asyncio.wait([task], timeout=seconds)
             if task.done():
                 return task.result()
+            # The interrupt comes first, and gets a moment to end the work's statement.  Or
+            # psycopg would send a cancel request too, and two at once crash PgBouncer 1.18.
+            await interrupt()
+            await asyncio.wait([task], timeout=_MOMENT)
         finally:
-            task.cancel()
-        await interrupt()
+            if not (task.cancel() or task.cancelled()):
+                task.exception()  # or asyncio would log it as never retrieved
         raise TimedOut
 
     finished = threading.Lock()  # whoever takes it first has won

@@ -12,14 +12,16 @@ from ._transaction import Transaction, command, transact
 from ._values import Installation, logger
 from ._wire import Statement
 
-# It needs no rights.  Only a preloaded library defines stats_max_operations.
+# It needs no rights, and uses no cache that could hide what another instance has just
+# installed.  Only a preloaded library defines stats_max_operations.
 _LOOK = command(
     """SELECT (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency'),
-              pg_catalog.to_regproc('idempotency.claim') IS NOT NULL,
-              pg_catalog.to_regproc('idempotency.api_version') IS NOT NULL,
+              pg_catalog.bool_or(proname = 'claim'), pg_catalog.bool_or(proname = 'api_version'),
               (SELECT pg_catalog.count(*) = 3 FROM pg_catalog.pg_settings
                 WHERE setting NOT IN ('0', 'off') AND name IN ('idempotency.purge_enabled',
-                      'idempotency.purge_interval', 'idempotency.stats_max_operations'))"""
+                      'idempotency.purge_interval', 'idempotency.stats_max_operations'))
+         FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
+        WHERE nspname = 'idempotency' AND proname IN ('claim', 'api_version')"""
 )
 _VERSION = command("SELECT idempotency.api_version()")
 _OFFERED = command(

@@ -224,6 +224,8 @@ class Transaction:
                 try:
                     result = await call(self.is_async, work, loan.for_work(tx))
                     if keeps is None or keeps(result):
+                        if conn.pgconn.transaction_status == _INERROR:
+                            raise TransactionEndedError(ABORTED)
                         await loan.flush()
                         kept = True
                 finally:
@@ -241,8 +243,6 @@ class Transaction:
         if conn.closed:
             raise ConnectionLostError("the connection was lost during the work")
         guard.check()
-        if kept and conn.pgconn.transaction_status == _INERROR:
-            raise TransactionEndedError(ABORTED)
         return result
 
     async def interrupt(self) -> None:

@@ -130,3 +130,7 @@ class Observer:
 
     def doubts(self):
         return self.value("SELECT count(*) FROM idempotency.in_doubt WHERE scope = %s", self.scope)
+
+
+def until(condition):
+    blocking(Client(False, None).until)(condition)

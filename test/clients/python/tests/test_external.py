@@ -19,7 +19,7 @@ SHORT = timedelta(milliseconds=150)
 async def renewed(client, seen):
     for _ in range(2):
         deadline = seen.column("lease_until")
-        await client.until(lambda: seen.column("lease_until") > deadline)  # noqa: B023
+        await client.until(lambda old=deadline: seen.column("lease_until") > old)
 
 
 async def crash(attempt):

@@ -97,8 +97,11 @@ async def test_the_callers_transaction_is_joined(client, superuser, database):
     assert superuser.execute("SELECT to_regnamespace('idempotency')").fetchone() == (None,)
 
 
-def test_instances_that_start_together(database):
-    conns = [psycopg.connect(host=HOST, dbname=database) for _ in range(4)]
+@pytest.mark.parametrize("edition", ["extension", "portable"])
+def test_instances_that_start_together(admin, database, role, edition):
+    admin.execute(f"ALTER DATABASE {database} OWNER TO {role}")
+    login = {"host": HOST} if edition == "extension" else {"user": role}
+    conns = [psycopg.connect(dbname=database, **login) for _ in range(4)]
     with ThreadPoolExecutor(4) as threads:
         actions = [found.action for found in threads.map(pg_idempotency.install, conns)]
     for conn in conns:

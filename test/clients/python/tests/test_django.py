@@ -1,0 +1,420 @@
+"""What is particular to Django.  The HTTP suite has what all middleware shares."""
+
+import asyncio
+import contextlib
+import json
+from datetime import timedelta
+from types import SimpleNamespace
+
+import django
+import pytest
+from django.conf import settings
+from support import HOST, Declined, until
+
+settings.configure(
+    ALLOWED_HOSTS=["testserver"],
+    DATABASES={
+        "default": {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "HOST": HOST}
+    },
+    INSTALLED_APPS=["pg_idempotency.django"],
+    MIDDLEWARE=["django.middleware.csrf.CsrfViewMiddleware"],
+    REST_FRAMEWORK={
+        "DEFAULT_AUTHENTICATION_CLASSES": [f"{__name__}.Authentication"],
+        "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+        "UNAUTHENTICATED_USER": None,
+    },
+    ROOT_URLCONF=__name__,
+    SECRET_KEY="test",
+    USE_TZ=True,
+)
+django.setup()
+
+# ruff: noqa: E402
+from rest_framework import authentication, exceptions
+
+
+class Authentication(authentication.BaseAuthentication):
+    """Reads the body first, as the CSRF check of SessionAuthentication does."""
+
+    def authenticate(self, request):
+        request.POST  # noqa: B018
+        if "Revoked" in request.headers:
+            raise exceptions.PermissionDenied
+        return request.headers["User"], None
+
+
+from asgiref.sync import sync_to_async
+from django.core.exceptions import ImproperlyConfigured
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.core.management import call_command
+from django.db import DatabaseError, connection, connections, models, transaction
+from django.http import Http404, HttpResponse, JsonResponse
+from django.template.response import SimpleTemplateResponse
+from django.test import AsyncClient, Client, RequestFactory
+from django.urls import clear_url_caches, path
+from django.utils.decorators import method_decorator
+from django.views import View
+from rest_framework.decorators import api_view
+from rest_framework.response import Response
+from rest_framework.views import APIView
+from rest_framework.viewsets import ViewSet
+
+from pg_idempotency import (
+    InvalidArgumentError,
+    TransactionEndedError,
+    TransactionStateError,
+    first_time,
+    once,
+    once_external,
+)
+from pg_idempotency.django import idempotent
+from pg_idempotency.django.test import clear_keys
+
+urlpatterns = []
+TOKEN = "t" * 32
+
+
+class Payment(models.Model):
+    id = models.AutoField(primary_key=True)
+    scope = models.TextField()
+
+    class Meta:
+        app_label = "shop"
+        db_table = "payments"
+
+
+class Site:
+    """Serves one view, to a caller that has the test's scope and passes the CSRF check."""
+
+    def __init__(self, scope):
+        self.scope = scope
+        self.committed = []
+        self.headers = {"Idempotency-Key": "k", "User": scope, "X-CSRFToken": TOKEN}
+        self.client = Client(enforce_csrf_checks=True)
+        self.client.cookies["csrftoken"] = TOKEN
+
+    def protect(self, mode="transaction", **options):
+        def scope(request):
+            return getattr(request, "user", None) or request.headers["User"]
+
+        return idempotent(**{"mode": mode, "scope": scope} | options)
+
+    def serve(self, view):
+        urlpatterns[:] = [path("", view)]
+        clear_url_caches()
+
+    def pay(self, request=None):
+        payment = Payment.objects.create(scope=self.scope)
+        transaction.on_commit(lambda: self.committed.append(connection.in_atomic_block))
+        return {"id": payment.id}
+
+    def post(self, data=None, headers=None, **options):
+        if data is None:
+            data, options["content_type"] = {"cents": 995}, "application/json"
+        return self.client.post("/", data, headers=self.headers | (headers or {}), **options)
+
+
+@pytest.fixture(params=[False, True], ids=["autocommit", "atomic_requests"])
+def site(request, admin, scope):
+    connections.settings["default"]["ATOMIC_REQUESTS"] = request.param
+    yield Site(scope)
+    connection.close()
+
+
+def make_view(kind, protect, work):
+    """Each way to apply the decorator."""
+
+    def function(request):
+        return JsonResponse(work(request), status=201)
+
+    def api_function(request):
+        assert request.data == {"cents": 995}
+        return Response(work(request), status=201)
+
+    class Plain(View):
+        post = staticmethod(function)
+
+    class Api(APIView):
+        post = staticmethod(api_function)
+
+    class Set(ViewSet):
+        create = staticmethod(api_function)
+
+    class ApiMethod(APIView):
+        @protect
+        def post(self, request):
+            return api_function(request)
+
+    class PlainMethod(View):
+        @method_decorator(protect)
+        def post(self, request):
+            return function(request)
+
+    return {
+        "function": lambda: protect(function),
+        "class": lambda: protect(Plain).as_view(),
+        "dispatch": lambda: method_decorator(protect, name="dispatch")(Plain).as_view(),
+        "as_view": lambda: protect(Plain.as_view()),
+        "method": PlainMethod.as_view,
+        "api class": lambda: protect(Api).as_view(),
+        "api dispatch": lambda: method_decorator(protect, name="dispatch")(Api).as_view(),
+        "api as_view": lambda: protect(Api.as_view()),
+        "api viewset": lambda: protect(Set).as_view({"post": "create"}),
+        "api function": lambda: protect(api_view(["POST"])(api_function)),
+        "api method": ApiMethod.as_view,
+        "api method of a function": lambda: api_view(["POST"])(protect(api_function)),
+    }[kind]()
+
+
+KINDS = ["function", "class", "dispatch", "as_view", "method"]
+KINDS += [f"api {kind}" for kind in KINDS] + ["api viewset", "api method of a function"]
+
+
+@pytest.mark.parametrize("mode", ["transaction", "external"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_view(site, seen, kind, mode):
+    site.serve(make_view(kind, site.protect(mode), site.pay))
+    if mode == "external" and "method" in kind and connection.settings_dict["ATOMIC_REQUESTS"]:
+        with pytest.raises(TransactionStateError, match="put @idempotent on the class"):
+            site.post()
+        assert seen.state == (0, None)
+        return
+
+    first, second = site.post(), site.post()
+    assert (first.status_code, first.json()) == (second.status_code, second.json())
+    assert (second.status_code, second["Content-Type"]) == (201, "application/json")
+    assert [r.get("Idempotent-Replayed") for r in (first, second)] == [None, "true"]
+    assert site.post('{"cents": 1}', content_type="application/json").status_code == 422
+    assert (seen.state, site.committed) == ((1, "completed"), [False])
+
+    # Who may not ask gets no replay.
+    refused = {"Revoked": "yes"} if "api" in kind else {"X-CSRFToken": "x" * 32}
+    assert site.post(headers=refused).status_code == 403
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "state"),
+    [
+        ("raise", None, (0, None)),
+        ("400", 400, (0, None)),
+        ("402", 402, (0, "failed")),
+        ("402 after an error", 402, (0, "failed")),
+        ("402 keep", 402, (1, "failed")),
+        ("201 after an error", 500, (0, None)),
+        ("201 after an error in atomic", 201, (1, "completed")),
+        ("201 set_rollback", 500, (0, None)),
+    ],
+)
+def test_callbacks_follow_the_writes(site, seen, ending, status, state):
+    @site.protect()
+    def view(request):
+        site.pay()
+        if ending == "raise":
+            raise Declined
+        if "error" in ending:
+            block = transaction.atomic() if "atomic" in ending else contextlib.nullcontext()
+            with contextlib.suppress(DatabaseError), block:
+                site.pay()
+                Payment.objects.create(scope=None)
+        if "keep" in ending:
+            request.idempotency.keep()
+        if "set_rollback" in ending:
+            transaction.set_rollback(True)
+        return HttpResponse(status=int(ending[:3]))
+
+    site.serve(view)
+    with contextlib.nullcontext() if status else pytest.raises(Declined):
+        assert site.post().status_code == status
+    assert (seen.state, len(site.committed)) == (state, state[0])
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("kind", ["api class", "api method"])
+def test_rest_frameworks_exceptions_are_answers(site, seen, kind, keep):
+    class PaymentRequired(exceptions.APIException):
+        status_code = 402
+
+    def work(request):
+        site.pay()
+        if keep:
+            request.idempotency.keep()
+        raise PaymentRequired
+
+    site.serve(make_view(kind, site.protect(), work))
+    first, second = site.post(), site.post()
+    assert (first.status_code, first.content) == (second.status_code, second.content)
+    assert (second.status_code, second["Idempotent-Replayed"]) == (402, "true")
+    assert (seen.state, len(site.committed)) == ((keep, "failed"), keep)
+
+
+@pytest.mark.parametrize(("mode", "state"), [("transaction", None), ("external", "failed")])
+def test_http404_is_an_answer(site, seen, mode, state):
+    def view(request):
+        raise Http404
+
+    site.serve(site.protect(mode)(view))
+    assert site.post().status_code == 404
+    assert seen.state == (0, state)
+
+
+@pytest.mark.parametrize("kind", ["function", "class", "api class"])
+def test_other_requests_keep_atomic_requests(site, seen, kind):
+    def work(request):
+        site.pay()
+        raise Declined
+
+    site.serve(make_view(kind, site.protect("external", required=False), work))
+    del site.headers["Idempotency-Key"]
+    with pytest.raises(Declined):
+        site.post()
+    assert seen.payments == (0 if connection.settings_dict["ATOMIC_REQUESTS"] else 1)
+
+
+@pytest.mark.parametrize("api", [False, True])
+@pytest.mark.parametrize("size", [10, 3_000_000], ids=["in memory", "on disk"])
+def test_an_upload_behind_the_csrf_check(site, seen, size, api):
+    def view(request):
+        return JsonResponse(site.pay() | {"read": len(request.FILES["file"].read())})
+
+    def upload(content=b"x", name="a.bin", note="n"):
+        return site.post({"note": note, "file": SimpleUploadedFile(name, content * size)})
+
+    site.serve(site.protect(body_limit=2**22)(api_view(["POST"])(view) if api else view))
+    assert upload().json()["read"] == size
+    assert upload()["Idempotent-Replayed"] == "true"
+    for other in (upload(b"y"), upload(name="b.bin"), upload(note="m")):
+        assert other.status_code == 422
+    assert seen.state == (1, "completed")
+
+
+def test_a_form_with_a_new_csrf_token(site, seen):
+    site.serve(site.protect(ignore=["/csrfmiddlewaretoken"])(lambda _: JsonResponse(site.pay())))
+    form = "application/x-www-form-urlencoded"
+    # The second is the first, masked.
+    for token in (TOKEN, "a" * 32 + TOKEN):
+        response = site.post(f"cents=995&csrfmiddlewaretoken={token}", content_type=form)
+    assert (response["Idempotent-Replayed"], seen.payments) == ("true", 1)
+
+
+@pytest.mark.parametrize(
+    "kind", ["text/plain", "application/json", "multipart/form-data; boundary=b"]
+)
+def test_a_body_that_is_gone_is_an_error(site, seen, kind):
+    request = RequestFactory().generic("POST", "/", "{}", kind, headers=site.headers)
+    request.read()
+    request.POST  # noqa: B018
+    with pytest.raises(ImproperlyConfigured, match=r"read request\.body first"):
+        site.protect()(lambda _: HttpResponse())(request)
+    assert seen.state == (0, None)
+
+
+def test_a_template_is_rendered_inside_the_transaction(site, seen):
+    template = SimpleNamespace(render=lambda context, request: str(site.pay()))
+    site.serve(site.protect()(lambda _: SimpleTemplateResponse(template)))
+    assert site.post().content == site.post().content != b""
+    assert seen.state == (1, "completed")
+
+
+@pytest.mark.parametrize("as_class", [False, True])
+def test_an_async_view(admin, seen, scope, as_class):
+    site = Site(scope)
+    connections.settings["default"]["ATOMIC_REQUESTS"] = False
+
+    async def view(request):
+        payment = await Payment.objects.acreate(scope=scope)
+        return JsonResponse({"id": payment.id}, status=int(request.headers["Status"]))
+
+    class Async(View):
+        async def post(self, request):
+            return await view(request)
+
+    async def statuses():
+        client, found = AsyncClient(), []
+        for status in ("503", "201", "200"):
+            response = await client.post("/?a=é", headers=site.headers | {"Status": status})
+            found.append(response.status_code)
+        await sync_to_async(connections.close_all)()
+        return found
+
+    site.serve(site.protect()(Async).as_view() if as_class else site.protect()(view))
+    assert asyncio.run(statuses()) == [503, 201, 201]
+    assert seen.state == (1, "completed")
+
+
+def test_a_timeout_frees_the_key_while_the_view_runs(site, seen, scope):
+    @site.protect(timeout=timedelta(milliseconds=50))
+    def view(request):
+        with contextlib.suppress(Exception):
+            site.pay()
+            connection.cursor().execute("SELECT pg_sleep(60)")
+        assert once(seen.conn, scope=scope, key="k", wait=timedelta(minutes=1), work=lambda _: None)
+        with contextlib.suppress(Exception):
+            site.pay()
+        return HttpResponse()
+
+    site.serve(view)
+    assert json.loads(site.post().content)["code"] == "try_again"
+    assert (seen.state, site.committed) == ((0, "completed"), [])
+
+
+def test_misuse(site):
+    with pytest.raises(InvalidArgumentError, match="mode"):
+        site.protect("atomic")
+    with pytest.raises(InvalidArgumentError, match="timeout must be a timedelta"):
+        site.protect(timeout=30)
+    with pytest.raises(InvalidArgumentError, match="ignore must be a list"):
+        site.protect(ignore="/sent_at")
+    site.serve(site.protect(scope=lambda request: None)(lambda _: HttpResponse()))
+    with pytest.raises(InvalidArgumentError, match="scope"):
+        site.post()
+    site.serve(site.protect()(site.protect()(lambda _: HttpResponse())))
+    with pytest.raises(ImproperlyConfigured, match="twice"):
+        site.post()
+    with pytest.raises(RuntimeError, match="only in Django's tests"):
+        clear_keys()
+
+
+def test_the_calls_join_an_atomic_block(site, seen, scope):
+    def work(_):
+        site.pay()
+
+    def fail(_):
+        site.pay()
+        raise Declined
+
+    with transaction.atomic():
+        with pytest.raises(Declined):
+            once(connection, scope=scope, key="k", work=fail)
+        once(connection, scope=scope, key="k", work=work)
+        assert first_time(connection, scope=scope, key="message")
+        with pytest.raises(TransactionStateError):
+            once_external(connection, scope=scope, key="external", work=fail)
+        assert (seen.state, site.committed) == ((0, None), [])
+    assert (seen.state, site.committed) == ((1, "completed"), [False])
+
+
+def test_the_orm_cannot_write_after_a_rollback(site, seen, scope):
+    def work(_):
+        with contextlib.suppress(TransactionEndedError):
+            connection.cursor().execute("ROLLBACK")
+        site.pay()
+
+    with pytest.raises(TransactionEndedError):
+        once(connection, scope=scope, key="k", work=work)
+    assert (seen.state, site.committed) == ((0, None), [])
+    assert Payment.objects.filter(scope=scope).count() == 0
+
+
+def test_a_lease_is_renewed_and_the_command_purges(site, seen, scope, capsys):
+    def work(_):
+        deadline = seen.column("lease_until")
+        with transaction.atomic():
+            site.pay()
+            until(lambda: seen.column("lease_until") > deadline)
+
+    lease, ttl = timedelta(milliseconds=150), timedelta(microseconds=1)
+    once_external(connection, scope=scope, key="k", lease=lease, ttl=ttl, work=work)
+    until(lambda: seen.column("purge_after < now()"))
+    call_command("purge_idempotency_keys", batch_size=1)
+    assert "Expired keys deleted: " in capsys.readouterr().out
+    assert seen.state == (1, None)
