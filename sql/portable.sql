@@ -29,7 +29,7 @@ FOR look IN 1..2 LOOP
 
     IF has_schema_privilege(to_regnamespace('idempotency'), 'USAGE') THEN
         installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
-                                        FROM '''(\d+\.\d+)'''),
+                                        FROM '''([0-9]+[.][0-9]+)'''),
                               CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
     END IF;
     IF installed = '1.1' THEN

@@ -12,10 +12,17 @@ my $generous = 'ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO app WITH GRAN
 	ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app, PUBLIC;';
 my %updaters = (extension => [qw(extension admin)], portable => [qw(portable deployer admin)]);
 
-# All that a caller of a function depends on.
+my $odd_settings = q{SET standard_conforming_strings = off; SET escape_string_warning = off; SET array_nulls = off;
+	SET IntervalStyle = sql_standard; SET quote_all_identifiers = on; SET transform_null_equals = on;};
+
+# All that a caller depends on: a line for each name of a function, type, table
+# or view.  The columns of _levels are the levels.
 my $signatures = q{
-	SELECT proname, pg_get_function_arguments(oid), pg_get_function_result(oid)
-	  FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace};
+	SELECT proname, string_agg(pg_get_function_arguments(oid) || pg_get_function_result(oid), ' or ')
+	  FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace GROUP BY proname;
+	SELECT relname, array_agg((attname, atttypid::regtype) ORDER BY attnum)
+	  FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
+	 WHERE relnamespace = 'idempotency'::regnamespace AND relname <> '_levels' GROUP BY relname};
 
 for my $edition (@EDITIONS)
 {
@@ -32,12 +39,16 @@ for my $edition (@EDITIONS)
 		is_deeply(catalog($node, $database), $expected, "$edition: updated by $role, it equals a fresh one");
 	}
 
+	my $odd = new_database($node, $edition, 'odd', $INSTALL_OLD{$edition});
+	$node->safe_psql($odd, "SET ROLE $edition; $odd_settings $UPDATE{$edition} $UPDATE{$edition}");
+	is_deeply(catalog($node, $odd), $expected, "$edition: and so it does under a session's odd settings");
+
 	# A call that is running as an update commits goes on to call the older
 	# release's internal functions.
 	my $old = new_database($node, $edition, 'old', $INSTALL_OLD{$edition});
 	my %now = map { $_ => 1 } split /\n/x, $node->safe_psql($fresh, $signatures);
 	is_deeply([ grep { !$now{$_} } split /\n/x, $node->safe_psql($old, $signatures) ],
-		[], "$edition: every function of 1.0 is still there, internal ones too");
+		[], "$edition: every name of 1.0, internal ones too, keeps its one signature");
 
 	my $before = catalog($node, $old);
 	$node->safe_psql($old, "SET ROLE $edition; BEGIN; $UPDATE{$edition} ROLLBACK");
