@@ -33,27 +33,25 @@ CREATE OR REPLACE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
 CREATE OR REPLACE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
-    lock bigint := idempotency._key_lock(scope, key);
     -- Like the locks that it counts, this is undone with a savepoint.
-    counter constant text := 'idempotency_portable.keys_locked';
-    held integer := coalesce(nullif(current_setting(counter, true), ''), '0');
+    held integer := coalesce(nullif(current_setting('idempotency_portable.keys_locked', true), '')::integer, 0);
+    tries integer;
 BEGIN
-    FOR try IN 1 .. 100 LOOP
-        IF held >= 32 THEN
-            IF pg_try_advisory_xact_lock_shared(idempotency._batch_lock(scope)) OR held > 32 THEN
-                RETURN NOT idempotency._key_is_locked(lock);
-            END IF;
-        ELSIF pg_try_advisory_xact_lock(lock) THEN
-            RETURN set_config(counter, (held + 1)::text, true) IS NOT NULL;
-        ELSIF idempotency._key_is_locked(lock) THEN
-            RETURN false;
+    LOOP
+        IF held < 32 AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key)) THEN
+            RETURN set_config('idempotency_portable.keys_locked', (held + 1)::text, true) IS NOT NULL;
         END IF;
+        EXIT WHEN CASE WHEN held < 32 THEN idempotency._key_is_locked(idempotency._key_lock(scope, key))
+                       ELSE pg_try_advisory_xact_lock_shared(idempotency._batch_lock(scope)) OR held > 32 END;
         PERFORM pg_sleep(0.001);
+        tries := coalesce(tries, 0) + 1;
+        IF tries = 100 THEN
+            -- Counting past 32 spares the rest of a batch this delay.
+            PERFORM set_config('idempotency_portable.keys_locked', (held + 1)::text, true);
+            EXIT;
+        END IF;
     END LOOP;
-
-    -- Counting past 32 spares the rest of a batch this delay.
-    PERFORM set_config(counter, (held + 1)::text, true);
-    RETURN NOT idempotency._key_is_locked(lock);
+    RETURN (held >= 32 OR tries = 100) IS TRUE AND NOT idempotency._key_is_locked(idempotency._key_lock(scope, key));
 END $$;
 
 -- The locks of the keys whose work run() is doing, innermost first.

@@ -124,7 +124,7 @@ BEGIN
         answer.attempt := k.attempt;
         answer.state := k.state;
         answer.created_at := k.created_at;
-        IF k.state <> 'processing' OR k.takeover OR k.lease_until > at THEN
+        IF NOT idempotency._in_doubt(k.state, k.takeover, k.lease_until, at) THEN
             answer.expires_at := k.expires_at;
         END IF;
     END IF;

@@ -94,7 +94,7 @@ CREATE OR REPLACE FUNCTION idempotency._wait_for_key(
     ttl interval, lease interval, wait interval, takeover boolean, subject text, token uuid)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
-    deadline timestamptz := clock_timestamp() + wait;
+    deadline timestamptz := clock_timestamp() + idempotency._in_hours(wait);
     pause double precision := 0.002;
     answer idempotency.claim_result;
     ours boolean;
@@ -111,7 +111,12 @@ BEGIN
         EXCEPTION WHEN SQLSTATE 'ID003' THEN
         END;
 
-        IF answer.outcome = 'available' OR ours OR clock_timestamp() >= deadline THEN
+        IF answer.outcome = 'available' AND answer.state IS NULL THEN
+            answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
+                                                   ttl, lease, takeover, subject, token, NULL);
+        END IF;
+        IF answer.outcome IS NULL OR answer.outcome = 'available'
+           OR (answer.outcome = 'in_progress' AND clock_timestamp() >= deadline) THEN
             answer := idempotency._request(call, scope, key, fingerprint, operation,
                                            ttl, lease, NULL, takeover, subject, token);
         END IF;
@@ -131,45 +136,67 @@ CREATE OR REPLACE FUNCTION idempotency._request(
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS idempotency.claim_result LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
 DECLARE
+    snapshot bytea;
+    seen record;
     request idempotency._record;
     answer idempotency.claim_result;
 BEGIN
-    -- Calling a check costs more than finding that there is nothing to raise.
-    IF (scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL AND subject IS DISTINCT FROM ''
-        AND greatest(octet_length(scope), octet_length(key), octet_length(operation), octet_length(subject)) <= 255
-        AND coalesce(octet_length(fingerprint), 32) = 32) IS NOT TRUE THEN
+    -- Calling the checks costs more than finding that they would pass.
+    IF (least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
+        AND greatest(octet_length(scope), octet_length(key), octet_length(subject), octet_length(operation)) <= 255
+        AND num_nulls(scope, key, operation, takeover) = 0 AND coalesce(octet_length(fingerprint), 32) = 32
+        AND NOT current_setting('transaction_read_only')::boolean) IS NOT TRUE THEN
         PERFORM idempotency._check_request(scope, key, fingerprint, operation),
-                idempotency._check_not_null('takeover', takeover IS NULL), idempotency._check_text('subject', subject);
+                idempotency._check_not_null('takeover', takeover IS NULL),
+                CASE WHEN subject IS NOT NULL THEN idempotency._check_text('subject', subject) END,
+                CASE WHEN call <> 'verify' THEN idempotency._check_writable(call) END;
     END IF;
     IF coalesce(ttl, lease, wait) IS NOT NULL THEN
         ttl := idempotency._duration('ttl', ttl);
         lease := idempotency._duration('lease', lease);
-        wait := nullif(idempotency._duration('wait', wait), '0');
-    END IF;
-    IF call <> 'verify' AND current_setting('transaction_read_only') = 'on' THEN
-        PERFORM idempotency._check_writable(call);
+        IF idempotency._duration('wait', wait) > '0' THEN
+            RETURN idempotency._wait_for_key(call, scope, key, fingerprint, operation,
+                                             ttl, lease, wait, takeover, subject, token);
+        END IF;
     END IF;
 
-    IF wait IS NOT NULL THEN
-        RETURN idempotency._wait_for_key(call, scope, key, fingerprint, operation,
-                                         ttl, lease, wait, takeover, subject, token);
+    -- The shortcuts: see _acquire_at_once().
+    IF call <> 'verify' AND NOT idempotency._has_citus() THEN
+        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
-    answer := idempotency._claim_at_once(call, scope, key, fingerprint, operation, ttl, lease, takeover, subject, token);
-    IF answer.outcome IS NOT NULL THEN
+    snapshot := idempotency._snapshot();
+    SELECT k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
+           AND k.operation = operation AND k.fingerprint IS NOT DISTINCT FROM fingerprint AS matches,
+           k.attempt, k.state, k.result, k.status, k.body, k.created_at, k.expires_at
+      INTO seen FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key
+       AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
+    IF FOUND THEN
+        IF seen.matches AND seen.expires_at > clock_timestamp() THEN
+            RETURN ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
+                       NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
+        END IF;
+    ELSIF call NOT IN ('verify', 'recover') THEN
+        answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
+                                               ttl, lease, takeover, subject, token, snapshot);
+        IF answer.outcome IS NOT NULL THEN
+            RETURN answer;
+        END IF;
+    ELSIF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
+        answer.outcome := 'available';
+        answer.attempt := 1;
         RETURN answer;
     END IF;
 
     request.scope := scope;
     request.key := key;
     request.fingerprint := fingerprint;
-    request.operation := operation;
+    request.operation := CASE WHEN call <> 'recover' THEN operation END;
     request.takeover := takeover;
     request.subject := subject;
     request.token := token;
-    IF call = 'recover' THEN
-        request.operation := NULL;
-    END IF;
     RETURN idempotency._try(call, request, ttl, lease);
 END $$;
 
@@ -178,38 +205,3 @@ COMMENT ON FUNCTION idempotency._acquire IS 'internal: acquire a key that has a 
 COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without waiting';
 COMMENT ON FUNCTION idempotency._wait_for_key IS 'internal: answer a request once its key is not in progress';
 COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover(), first_time() and run()';
-
--- SETOF makes "(claim(...)).*" claim once, and not once for each column.  The
--- work_mem keeps a large replay out of a temporary file.
-CREATE OR REPLACE FUNCTION idempotency.claim(
-    scope text, key text, fingerprint bytea, operation text DEFAULT '',
-    ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
-    takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
-    RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
-BEGIN
-    RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
-                                     ttl, lease, wait, takeover, subject, token);
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
-    RETURNS bytea
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN record_send(idempotency._request('claim', scope, key, fingerprint, operation));
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency.verify(
-    scope text, key text, fingerprint bytea, operation text DEFAULT '')
-    RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
-BEGIN
-    RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
-    RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
-BEGIN
-    RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
-END $$;

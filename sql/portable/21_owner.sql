@@ -95,11 +95,31 @@ CREATE OR REPLACE FUNCTION idempotency.complete(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    at timestamptz;
 BEGIN
-    IF NOT idempotency._end_at_once('completed', scope, key, token, result, status, body) THEN
-        PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    -- The shortcut for a small result.  Only good arguments find a row, and one
+    -- that nobody has locked is not waited for.  In UTC a day has 24 hours.
+    IF idempotency._json_size(result) + coalesce(octet_length(body), 0)
+       <= least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
+       AND NOT current_setting('transaction_read_only')::boolean THEN
+        IF NOT idempotency._has_citus() THEN
+            LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        END IF;
+        at := clock_timestamp();
+        UPDATE idempotency.idempotency_keys k
+           SET state = 'completed', result = result, status = status, body = body, checkpoint = NULL, lease_until = at,
+               expires_at = timezone(interval '0', timezone(interval '0', at) + (k.expires_at - k.lease_until))
+         WHERE k.scope = scope AND k.key = key
+           AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key))
+           AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
+        IF FOUND THEN
+            RETURN;
+        END IF;
     END IF;
+    PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.fail(
@@ -108,9 +128,7 @@ CREATE OR REPLACE FUNCTION idempotency.fail(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT idempotency._end_at_once('failed', scope, key, token, result, status, body) THEN
-        PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
-    END IF;
+    PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)

@@ -58,10 +58,8 @@ CREATE OR REPLACE FUNCTION idempotency._run_complete(scope text, key text, token
 DECLARE
     answer idempotency.claim_result;
 BEGIN
-    IF NOT idempotency._end_at_once('completed', scope, key, token, result, NULL, NULL) THEN
-        PERFORM idempotency._end_attempt('run', 'completed', scope, key, token, result, NULL, NULL);
-    END IF;
-    PERFORM set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
+    PERFORM idempotency.complete(scope, key, token, result),
+            set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
     SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
       INTO answer FROM idempotency.idempotency_keys k
      WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key

@@ -1,0 +1,55 @@
+-- Nearly every call finds no row, a finished row that matches, or its own claim.
+-- This function, _request(), claim() and complete() deal with just those cases as
+-- the machine would, and leave it the rest.
+--
+-- PL/pgSQL prepares each expression afresh in each transaction, and a call costs
+-- as much as several.  So these shortcuts have few of either, and no _record.
+
+-- Acquire a key that had no row in a snapshot; NULL if anything is in the way.
+CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, takeover boolean, subject text, token uuid, snapshot bytea)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    policy_ttl interval;
+    policy_lease interval;
+    at timestamptz;
+BEGIN
+    -- The first branch is what _announce() does for a transaction's first key.
+    IF idempotency._keeps_snapshot()
+       OR NOT (CASE WHEN nullif(current_setting('idempotency_portable.keys_locked', true), '') IS NULL
+                     AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key))
+                    THEN set_config('idempotency_portable.keys_locked', '1', true) IS NOT NULL
+                    ELSE idempotency._announce(scope, key) END)
+       OR idempotency._batch_is_open(idempotency._batch_lock(scope)) THEN
+        RETURN NULL;
+    END IF;
+
+    -- If anything committed before we had the lock, it may have been this key,
+    -- and the insert would wait for an owner who is finishing it.
+    IF (idempotency._snapshot() = snapshot) IS NOT TRUE AND idempotency._has_row(scope, key) THEN
+        RETURN NULL;
+    END IF;
+
+    SELECT p.ttl, p.lease INTO policy_ttl, policy_lease FROM idempotency.policies p WHERE p.operation = operation;
+    ttl := coalesce(ttl, idempotency._duration('ttl', coalesce(
+               policy_ttl, nullif(current_setting('idempotency.default_ttl', true), '')::interval)), '24 h');
+    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._duration('lease', coalesce(
+                 policy_lease, nullif(current_setting('idempotency.default_lease', true), '')::interval)), '60 s') END;
+    token := coalesce(token, gen_random_uuid());
+    at := clock_timestamp();
+
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
+            state, created_at, purge_after, lease_until, expires_at)
+    VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
+            CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+            at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
+    ON CONFLICT DO NOTHING;
+    RETURN CASE WHEN FOUND THEN
+        ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+            NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result END;
+END $$;
+
+COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: acquire a new key that nothing stands in the way of';
