@@ -24,7 +24,8 @@ BEGIN
     IF max_keys <= 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'max_keys must be positive';
     END IF;
-    PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next');
+    PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next'),
+            idempotency._open();
 
     -- Lock for writing before reading, or a REINDEX in between would deadlock
     -- with us.  Citus would send LOCK to every node.

@@ -1,10 +1,5 @@
--- These two are IMMUTABLE so that the planner asks, and not each call.  A library
--- stays loaded, and a new index makes it plan again.
-CREATE OR REPLACE FUNCTION idempotency._has_citus() RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN current_setting('citus.version', true) IS NOT NULL;
-END $$;
-
+-- IMMUTABLE so that the planner asks, and not each call: a new index makes it
+-- plan again.
 CREATE OR REPLACE FUNCTION idempotency._has_no_added_index() RETURNS boolean
     IMMUTABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -15,18 +10,6 @@ END $$;
 -- the commits are other servers', it is NULL.
 CREATE OR REPLACE FUNCTION idempotency._snapshot() RETURNS bytea STABLE
     RETURN CASE WHEN NOT idempotency._has_citus() THEN pg_snapshot_send(pg_current_snapshot()) END;
-
--- Take the table's lock for writing before reading.  A REINDEX that came between
--- the two would wait for our read, and our write for it.  Citus would send LOCK
--- to every node.
-CREATE OR REPLACE FUNCTION idempotency._open() RETURNS boolean
-    LANGUAGE plpgsql AS $$
-BEGIN
-    IF NOT idempotency._has_citus() THEN
-        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
-    END IF;
-    RETURN true;
-END $$;
 
 -- Look a key up without locking it.  While it is being acquired, by another
 -- transaction or by a run() that we are inside, its record says nothing.
@@ -130,10 +113,8 @@ BEGIN
     END IF;
 END $$;
 
-COMMENT ON FUNCTION idempotency._has_citus IS 'internal: whether this server has loaded Citus';
 COMMENT ON FUNCTION idempotency._has_no_added_index IS 'internal: whether the keys table has just its own indexes';
 COMMENT ON FUNCTION idempotency._snapshot IS 'internal: what has committed so far, for comparing';
-COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
 COMMENT ON FUNCTION idempotency._find IS 'internal: a key''s record, and who else is at it';
 COMMENT ON FUNCTION idempotency._has_row IS 'internal: whether a key has a row, expired or not';
 COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';

@@ -46,7 +46,7 @@ BEGIN
     IF max_rows <= 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'max_rows must be positive';
     END IF;
-    PERFORM idempotency._check_writable('purge');
+    PERFORM idempotency._check_writable('purge'), idempotency._open();
 
     LOOP
         FOR one_scope, its_keys, its_count IN

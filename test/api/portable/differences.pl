@@ -4,7 +4,7 @@ use strict;
 use warnings;
 
 
-use IdempotencyTest qw(sqlstate);
+use IdempotencyTest qw(sqlstate wait_until);
 use PortableTest qw(start_both_editions);
 use Test::More;
 
@@ -160,6 +160,38 @@ compare(
 			SELECT first_time('s', 'left'); COMMIT});
 	});
 
+# A recheck.  The safe forms are in the isolation spec "recheck".
+compare(
+	'a rechecked first_time', '40001|1|t', '00000|1|f',
+	sub {
+		my ($edition) = @_;
+		$node->safe_psql($edition, 'CREATE TABLE public.accounts AS SELECT 0 AS balance');
+		my ($other, $consumer) = map { $node->background_psql($edition, on_error_stop => 0) } 1 .. 2;
+
+		$other->query_safe('BEGIN; UPDATE accounts SET balance = balance + 1');
+		$consumer->query_until(qr/started/,
+			"\\echo started\nUPDATE accounts SET balance = balance + 5 WHERE balance >= 0 AND first_time('s', 'recheck');\n");
+		wait_until($node, $edition, 'SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
+		$other->query_safe('COMMIT');
+		my $state = $consumer->query('\echo :SQLSTATE');
+		$_->quit for $other, $consumer;
+		return "$state|" . answer($edition, q{SELECT balance, first_time('s', 'recheck') FROM accounts});
+	});
+
+# Triggers, and the work of run().
+my $trigger = q{BEGIN;
+	CREATE FUNCTION public.who() RETURNS trigger LANGUAGE plpgsql
+	    AS $$ BEGIN PERFORM set_config('test.who', current_user, false); RETURN NULL; END $$;
+	CREATE TRIGGER who AFTER INSERT ON idempotency_keys %s FOR EACH ROW EXECUTE FUNCTION public.who();
+	SELECT grant_access('app', 'application') \gset
+	SET ROLE app; SELECT first_time('s', 'trigger'), current_setting('test.who') = session_user};
+compare_script('a trigger runs as the owner', 't|f', 't|t', sprintf $trigger, q{});
+compare_script('a row trigger with a transition table', '55000', 't|t', sprintf $trigger, 'REFERENCING NEW TABLE AS n');
+compare_script(
+	'the work of run() looks at its own key', '[]', '["processing"]', q{
+	CREATE FUNCTION public.peek(jsonb) RETURNS jsonb RETURN to_jsonb(ARRAY(SELECT state FROM inspect('s', 'peek')));
+	SELECT result FROM run('s', 'peek', '1', 'peek')});
+
 # Plans made for an empty table must not cost a scan for each key.
 $node->safe_psql($_, 'TRUNCATE idempotency_keys; VACUUM ANALYZE idempotency_keys') for qw(extension portable);
 compare_script(
@@ -187,6 +219,16 @@ compare_behind('a batch that meets another batch', 'in_progress', 'in_progress',
 compare_script(
 	'locks kept by replays', 0, 0, qq{$batch \\gset\nBEGIN; $batch \\gset
 	SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()});
+
+# Any role can take an advisory lock.  That delays no call for long, and turns
+# away only the claims of the one key that it stands for.
+my ($key_lock, $batch_lock) = split /[|]/x, answer('portable', q{SELECT _key_lock('h', 'k'), _batch_lock('h')});
+my $claims = q{BEGIN; SELECT outcome FROM claim('h', 'k', NULL);
+	SELECT count(*) FROM first_time_batch('h', ARRAY(SELECT generate_series(1, 100)::text))};
+compare_behind(q{another role has a key's lock}, "acquired\n100", "in_progress\n100",
+	"SET ROLE app; SELECT pg_advisory_xact_lock($key_lock)", $claims);
+compare_behind("another role has $_", "acquired\n100", "acquired\n100", "SET ROLE app; SELECT pg_advisory_xact_$_", $claims)
+  for "lock_shared($key_lock)", "lock($batch_lock)";
 
 # A standby.
 $node->backup('base');
