@@ -538,27 +538,25 @@ CREATE OR REPLACE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
 CREATE OR REPLACE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql AS $$
 DECLARE
-    lock bigint := idempotency._key_lock(scope, key);
     -- Like the locks that it counts, this is undone with a savepoint.
-    counter constant text := 'idempotency_portable.keys_locked';
-    held integer := coalesce(nullif(current_setting(counter, true), ''), '0');
+    held integer := coalesce(nullif(current_setting('idempotency_portable.keys_locked', true), '')::integer, 0);
+    tries integer;
 BEGIN
-    FOR try IN 1 .. 100 LOOP
-        IF held >= 32 THEN
-            IF pg_try_advisory_xact_lock_shared(idempotency._batch_lock(scope)) OR held > 32 THEN
-                RETURN NOT idempotency._key_is_locked(lock);
-            END IF;
-        ELSIF pg_try_advisory_xact_lock(lock) THEN
-            RETURN set_config(counter, (held + 1)::text, true) IS NOT NULL;
-        ELSIF idempotency._key_is_locked(lock) THEN
-            RETURN false;
+    LOOP
+        IF held < 32 AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key)) THEN
+            RETURN set_config('idempotency_portable.keys_locked', (held + 1)::text, true) IS NOT NULL;
         END IF;
+        EXIT WHEN CASE WHEN held < 32 THEN idempotency._key_is_locked(idempotency._key_lock(scope, key))
+                       ELSE pg_try_advisory_xact_lock_shared(idempotency._batch_lock(scope)) OR held > 32 END;
         PERFORM pg_sleep(0.001);
+        tries := coalesce(tries, 0) + 1;
+        IF tries = 100 THEN
+            -- Counting past 32 spares the rest of a batch this delay.
+            PERFORM set_config('idempotency_portable.keys_locked', (held + 1)::text, true);
+            EXIT;
+        END IF;
     END LOOP;
-
-    -- Counting past 32 spares the rest of a batch this delay.
-    PERFORM set_config(counter, (held + 1)::text, true);
-    RETURN NOT idempotency._key_is_locked(lock);
+    RETURN (held >= 32 OR tries = 100) IS TRUE AND NOT idempotency._key_is_locked(idempotency._key_lock(scope, key));
 END $$;
 
 -- The locks of the keys whose work run() is doing, innermost first.
@@ -594,6 +592,27 @@ COMMENT ON FUNCTION idempotency._announce IS 'internal: take a key''s lock witho
 COMMENT ON FUNCTION idempotency._at_work IS 'internal: the keys whose work is running';
 COMMENT ON FUNCTION idempotency._fate IS 'internal: whether a transaction is open, or newer than the snapshot';
 
+-- IMMUTABLE so that the planner asks, and not each call: a library stays loaded.
+CREATE OR REPLACE FUNCTION idempotency._has_citus() RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN current_setting('citus.version', true) IS NOT NULL;
+END $$;
+
+-- Take the table's lock for writing before reading.  A REINDEX that came between
+-- the two would wait for our read, and our write for it.  Citus would send LOCK
+-- to every node.
+CREATE OR REPLACE FUNCTION idempotency._open() RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT idempotency._has_citus() THEN
+        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+    END IF;
+    RETURN true;
+END $$;
+
+COMMENT ON FUNCTION idempotency._has_citus IS 'internal: whether this server has loaded Citus';
+COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
+
 IF installed IS NULL THEN
 -- Install only.
 
@@ -612,17 +631,18 @@ CREATE TYPE idempotency._record AS (
 COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
 END IF;
 
--- Take the table's lock for writing before reading.  A REINDEX that came between
--- the two would wait for our read, and our write for it.  Citus would send LOCK
--- to every node.
-CREATE OR REPLACE FUNCTION idempotency._open() RETURNS boolean
-    LANGUAGE plpgsql AS $$
+-- IMMUTABLE so that the planner asks, and not each call: a new index makes it
+-- plan again.
+CREATE OR REPLACE FUNCTION idempotency._has_no_added_index() RETURNS boolean
+    IMMUTABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF current_setting('citus.version', true) IS NULL THEN
-        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
-    END IF;
-    RETURN true;
+    RETURN count(*) <= 2 FROM pg_index WHERE indrelid = 'idempotency.idempotency_keys'::regclass;
 END $$;
+
+-- Two of these are equal only if nothing committed in between.  On Citus, where
+-- the commits are other servers', it is NULL.
+CREATE OR REPLACE FUNCTION idempotency._snapshot() RETURNS bytea STABLE
+    RETURN CASE WHEN NOT idempotency._has_citus() THEN pg_snapshot_send(pg_current_snapshot()) END;
 
 -- Look a key up without locking it.  While it is being acquired, by another
 -- transaction or by a run() that we are inside, its record says nothing.
@@ -726,7 +746,8 @@ BEGIN
     END IF;
 END $$;
 
-COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
+COMMENT ON FUNCTION idempotency._has_no_added_index IS 'internal: whether the keys table has just its own indexes';
+COMMENT ON FUNCTION idempotency._snapshot IS 'internal: what has committed so far, for comparing';
 COMMENT ON FUNCTION idempotency._find IS 'internal: a key''s record, and who else is at it';
 COMMENT ON FUNCTION idempotency._has_row IS 'internal: whether a key has a row, expired or not';
 COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
@@ -860,7 +881,7 @@ BEGIN
         answer.attempt := k.attempt;
         answer.state := k.state;
         answer.created_at := k.created_at;
-        IF k.state <> 'processing' OR k.takeover OR k.lease_until > at THEN
+        IF NOT idempotency._in_doubt(k.state, k.takeover, k.lease_until, at) THEN
             answer.expires_at := k.expires_at;
         END IF;
     END IF;
@@ -891,110 +912,60 @@ COMMENT ON FUNCTION idempotency._apply_acquire IS 'internal: a record as it is o
 COMMENT ON FUNCTION idempotency._answer IS 'internal: the claim_result for an outcome';
 
 -- Nearly every call finds no row, a finished row that matches, or its own claim.
--- These two answer just those cases, as the machine would, and leave it the rest.
+-- This function, _request(), claim() and complete() deal with just those cases as
+-- the machine would, and leave it the rest.
 --
--- PL/pgSQL prepares each expression afresh in each transaction, and runs PERFORM
--- as a whole query.  So they have few expressions, and build no _record.
+-- PL/pgSQL prepares each expression afresh in each transaction, and a call costs
+-- as much as several.  So these shortcuts have few of either, and no _record.
 
--- NULL unless this is a replay or a new key.  The arguments have been checked.
-CREATE OR REPLACE FUNCTION idempotency._claim_at_once(
+-- Acquire a key that had no row in a snapshot; NULL if anything is in the way.
+CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
     call text, scope text, key text, fingerprint bytea, operation text,
-    ttl interval, lease interval, takeover boolean, subject text, token uuid)
+    ttl interval, lease interval, takeover boolean, subject text, token uuid, snapshot bytea)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
-    answer idempotency.claim_result;
-    has_row boolean;
     policy_ttl interval;
     policy_lease interval;
-    state text := 'processing';
     at timestamptz;
-    lease_until timestamptz;
-    expires_at timestamptz;
-    purge_after timestamptz;
 BEGIN
-    IF call = 'verify' OR idempotency._open() THEN
-        SELECT CASE WHEN k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
-                     AND k.operation = operation AND k.fingerprint IS NOT DISTINCT FROM fingerprint THEN 'replay' END,
-               NULL::uuid, k.attempt, k.state, k.result, k.status, k.body, NULL::jsonb, NULL::interval,
-               k.created_at, k.expires_at
-          INTO answer FROM idempotency.idempotency_keys k
-         WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
-    END IF;
-    IF FOUND THEN
-        RETURN CASE WHEN answer.expires_at > clock_timestamp() THEN answer END;
-    ELSIF call IN ('verify', 'recover') THEN
-        IF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
-            answer.outcome := 'available';
-            answer.attempt := 1;
-        END IF;
-        RETURN answer;
-    ELSIF idempotency._keeps_snapshot() OR NOT idempotency._announce(scope, key)
-          OR idempotency._batch_is_open(idempotency._batch_lock(scope)) THEN
+    -- The first branch is what _announce() does for a transaction's first key.
+    IF idempotency._keeps_snapshot()
+       OR NOT (CASE WHEN nullif(current_setting('idempotency_portable.keys_locked', true), '') IS NULL
+                     AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key))
+                    THEN set_config('idempotency_portable.keys_locked', '1', true) IS NOT NULL
+                    ELSE idempotency._announce(scope, key) END)
+       OR idempotency._batch_is_open(idempotency._batch_lock(scope)) THEN
         RETURN NULL;
     END IF;
 
-    -- A row may have come before we had the lock, and the insert would wait for its owner.
-    SELECT EXISTS (SELECT FROM idempotency.idempotency_keys k
-                    WHERE k.scope = scope AND k.key = key
-                      AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)),
-           p.ttl, p.lease
-      INTO has_row, policy_ttl, policy_lease
-      FROM (SELECT) one LEFT JOIN idempotency.policies p ON p.operation = operation;
-    IF has_row THEN
+    -- If anything committed before we had the lock, it may have been this key,
+    -- and the insert would wait for an owner who is finishing it.
+    IF (idempotency._snapshot() = snapshot) IS NOT TRUE AND idempotency._has_row(scope, key) THEN
         RETURN NULL;
     END IF;
+
+    SELECT p.ttl, p.lease INTO policy_ttl, policy_lease FROM idempotency.policies p WHERE p.operation = operation;
     ttl := coalesce(ttl, idempotency._duration('ttl', coalesce(
                policy_ttl, nullif(current_setting('idempotency.default_ttl', true), '')::interval)), '24 h');
-    lease := coalesce(lease, idempotency._duration('lease', coalesce(
-                 policy_lease, nullif(current_setting('idempotency.default_lease', true), '')::interval)), '60 s');
-    IF call = 'first_time' THEN
-        state := 'completed';
-        lease := '0';
-    END IF;
-
-    at := clock_timestamp();
+    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._duration('lease', coalesce(
+                 policy_lease, nullif(current_setting('idempotency.default_lease', true), '')::interval)), '60 s') END;
     token := coalesce(token, gen_random_uuid());
-    lease_until := at + lease;
-    expires_at := lease_until + ttl;
-    purge_after := date_bin('1 s', at + ttl, timestamptz 'epoch');
-    INSERT INTO idempotency.idempotency_keys
-           (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
-            created_at, purge_after, lease_until, expires_at)
-    VALUES (scope, key, operation, fingerprint, subject, state, token, 1, takeover, false,
-            at, purge_after, lease_until, expires_at)
-    ON CONFLICT DO NOTHING;
-    RETURN CASE WHEN FOUND THEN ROW('acquired', token, 1, state, NULL, NULL, NULL, NULL, NULL, at, expires_at)
-                                ::idempotency.claim_result END;
-END $$;
-
--- False unless a small result has ended an attempt whose row nobody has locked,
--- so that the clock was not read before a wait.  Only good arguments find a row.
-CREATE OR REPLACE FUNCTION idempotency._end_at_once(
-    ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
-    RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
-#variable_conflict use_variable
-DECLARE
-    at timestamptz;
-BEGIN
-    IF idempotency._json_size(result) + coalesce(octet_length(body), 0)
-       > least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
-       OR current_setting('transaction_read_only') = 'on' OR NOT idempotency._open() THEN
-        RETURN false;
-    END IF;
-
-    -- The sum is done in UTC, where a day has 24 hours.
     at := clock_timestamp();
-    UPDATE idempotency.idempotency_keys k
-       SET state = ending, result = result, status = status, body = body, checkpoint = NULL, lease_until = at,
-           expires_at = timezone(interval '0', timezone(interval '0', at) + (k.expires_at - k.lease_until))
-     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
-       AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
-    RETURN FOUND;
+
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
+            state, created_at, purge_after, lease_until, expires_at)
+    VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
+            CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+            at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
+    ON CONFLICT DO NOTHING;
+    RETURN CASE WHEN FOUND THEN
+        ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+            NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result END;
 END $$;
 
-COMMENT ON FUNCTION idempotency._claim_at_once IS 'internal: answer a replay or acquire a new key';
-COMMENT ON FUNCTION idempotency._end_at_once IS 'internal: end an attempt that nothing stands in the way of';
+COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: acquire a new key that nothing stands in the way of';
 
 -- Carry out a decision to acquire a key that has no row.  NULL if it has one now.
 CREATE OR REPLACE FUNCTION idempotency._acquire_new(
@@ -1092,7 +1063,7 @@ CREATE OR REPLACE FUNCTION idempotency._wait_for_key(
     ttl interval, lease interval, wait interval, takeover boolean, subject text, token uuid)
     RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
 DECLARE
-    deadline timestamptz := clock_timestamp() + wait;
+    deadline timestamptz := clock_timestamp() + idempotency._in_hours(wait);
     pause double precision := 0.002;
     answer idempotency.claim_result;
     ours boolean;
@@ -1109,7 +1080,12 @@ BEGIN
         EXCEPTION WHEN SQLSTATE 'ID003' THEN
         END;
 
-        IF answer.outcome = 'available' OR ours OR clock_timestamp() >= deadline THEN
+        IF answer.outcome = 'available' AND answer.state IS NULL THEN
+            answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
+                                                   ttl, lease, takeover, subject, token, NULL);
+        END IF;
+        IF answer.outcome IS NULL OR answer.outcome = 'available'
+           OR (answer.outcome = 'in_progress' AND clock_timestamp() >= deadline) THEN
             answer := idempotency._request(call, scope, key, fingerprint, operation,
                                            ttl, lease, NULL, takeover, subject, token);
         END IF;
@@ -1129,45 +1105,67 @@ CREATE OR REPLACE FUNCTION idempotency._request(
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS idempotency.claim_result LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
 DECLARE
+    snapshot bytea;
+    seen record;
     request idempotency._record;
     answer idempotency.claim_result;
 BEGIN
-    -- Calling a check costs more than finding that there is nothing to raise.
-    IF (scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL AND subject IS DISTINCT FROM ''
-        AND greatest(octet_length(scope), octet_length(key), octet_length(operation), octet_length(subject)) <= 255
-        AND coalesce(octet_length(fingerprint), 32) = 32) IS NOT TRUE THEN
+    -- Calling the checks costs more than finding that they would pass.
+    IF (least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
+        AND greatest(octet_length(scope), octet_length(key), octet_length(subject), octet_length(operation)) <= 255
+        AND num_nulls(scope, key, operation, takeover) = 0 AND coalesce(octet_length(fingerprint), 32) = 32
+        AND NOT current_setting('transaction_read_only')::boolean) IS NOT TRUE THEN
         PERFORM idempotency._check_request(scope, key, fingerprint, operation),
-                idempotency._check_not_null('takeover', takeover IS NULL), idempotency._check_text('subject', subject);
+                idempotency._check_not_null('takeover', takeover IS NULL),
+                CASE WHEN subject IS NOT NULL THEN idempotency._check_text('subject', subject) END,
+                CASE WHEN call <> 'verify' THEN idempotency._check_writable(call) END;
     END IF;
     IF coalesce(ttl, lease, wait) IS NOT NULL THEN
         ttl := idempotency._duration('ttl', ttl);
         lease := idempotency._duration('lease', lease);
-        wait := nullif(idempotency._duration('wait', wait), '0');
-    END IF;
-    IF call <> 'verify' AND current_setting('transaction_read_only') = 'on' THEN
-        PERFORM idempotency._check_writable(call);
+        IF idempotency._duration('wait', wait) > '0' THEN
+            RETURN idempotency._wait_for_key(call, scope, key, fingerprint, operation,
+                                             ttl, lease, wait, takeover, subject, token);
+        END IF;
     END IF;
 
-    IF wait IS NOT NULL THEN
-        RETURN idempotency._wait_for_key(call, scope, key, fingerprint, operation,
-                                         ttl, lease, wait, takeover, subject, token);
+    -- The shortcuts: see _acquire_at_once().
+    IF call <> 'verify' AND NOT idempotency._has_citus() THEN
+        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
-    answer := idempotency._claim_at_once(call, scope, key, fingerprint, operation, ttl, lease, takeover, subject, token);
-    IF answer.outcome IS NOT NULL THEN
+    snapshot := idempotency._snapshot();
+    SELECT k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
+           AND k.operation = operation AND k.fingerprint IS NOT DISTINCT FROM fingerprint AS matches,
+           k.attempt, k.state, k.result, k.status, k.body, k.created_at, k.expires_at
+      INTO seen FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key
+       AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
+    IF FOUND THEN
+        IF seen.matches AND seen.expires_at > clock_timestamp() THEN
+            RETURN ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
+                       NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
+        END IF;
+    ELSIF call NOT IN ('verify', 'recover') THEN
+        answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
+                                               ttl, lease, takeover, subject, token, snapshot);
+        IF answer.outcome IS NOT NULL THEN
+            RETURN answer;
+        END IF;
+    ELSIF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
+        answer.outcome := 'available';
+        answer.attempt := 1;
         RETURN answer;
     END IF;
 
     request.scope := scope;
     request.key := key;
     request.fingerprint := fingerprint;
-    request.operation := operation;
+    request.operation := CASE WHEN call <> 'recover' THEN operation END;
     request.takeover := takeover;
     request.subject := subject;
     request.token := token;
-    IF call = 'recover' THEN
-        request.operation := NULL;
-    END IF;
     RETURN idempotency._try(call, request, ttl, lease);
 END $$;
 
@@ -1184,8 +1182,40 @@ CREATE OR REPLACE FUNCTION idempotency.claim(
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    snapshot bytea;
+    seen record;
+    answer idempotency.claim_result;
 BEGIN
+    -- The plainest claim is spared even the call of _request().
+    IF scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL
+       AND greatest(octet_length(scope), octet_length(key), octet_length(operation)) <= 255
+       AND coalesce(octet_length(fingerprint), 32) = 32 AND subject IS NULL AND coalesce(ttl, lease, wait) IS NULL
+       AND current_setting('transaction_read_only') = 'off' AND NOT idempotency._has_citus() THEN
+        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        snapshot := idempotency._snapshot();
+        SELECT k.xmax, k.erased, k.operation, k.fingerprint, k.attempt, k.state, k.result, k.status, k.body,
+               k.created_at, k.expires_at
+          INTO seen FROM idempotency.idempotency_keys k
+         WHERE k.scope = scope AND k.key = key
+           AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
+        IF NOT FOUND THEN
+            answer := idempotency._acquire_at_once('claim', scope, key, fingerprint, operation,
+                                                   NULL, NULL, takeover, NULL, token, snapshot);
+            IF answer.outcome IS NOT NULL THEN
+                RETURN NEXT answer;
+                RETURN;
+            END IF;
+        ELSIF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0' AND seen.operation = operation
+              AND seen.fingerprint IS NOT DISTINCT FROM fingerprint AND seen.expires_at > clock_timestamp() THEN
+            RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
+                            NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
+            RETURN;
+        END IF;
+    END IF;
     RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
                                      ttl, lease, wait, takeover, subject, token);
 END $$;
@@ -1394,11 +1424,31 @@ CREATE OR REPLACE FUNCTION idempotency.complete(
     scope text, key text, token uuid,
     result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
     RETURNS void
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    at timestamptz;
 BEGIN
-    IF NOT idempotency._end_at_once('completed', scope, key, token, result, status, body) THEN
-        PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    -- The shortcut for a small result.  Only good arguments find a row, and one
+    -- that nobody has locked is not waited for.  In UTC a day has 24 hours.
+    IF idempotency._json_size(result) + coalesce(octet_length(body), 0)
+       <= least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
+       AND NOT current_setting('transaction_read_only')::boolean THEN
+        IF NOT idempotency._has_citus() THEN
+            LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        END IF;
+        at := clock_timestamp();
+        UPDATE idempotency.idempotency_keys k
+           SET state = 'completed', result = result, status = status, body = body, checkpoint = NULL, lease_until = at,
+               expires_at = timezone(interval '0', timezone(interval '0', at) + (k.expires_at - k.lease_until))
+         WHERE k.scope = scope AND k.key = key
+           AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key))
+           AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
+        IF FOUND THEN
+            RETURN;
+        END IF;
     END IF;
+    PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.fail(
@@ -1407,9 +1457,7 @@ CREATE OR REPLACE FUNCTION idempotency.fail(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF NOT idempotency._end_at_once('failed', scope, key, token, result, status, body) THEN
-        PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
-    END IF;
+    PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
@@ -1525,10 +1573,8 @@ CREATE OR REPLACE FUNCTION idempotency._run_complete(scope text, key text, token
 DECLARE
     answer idempotency.claim_result;
 BEGIN
-    IF NOT idempotency._end_at_once('completed', scope, key, token, result, NULL, NULL) THEN
-        PERFORM idempotency._end_attempt('run', 'completed', scope, key, token, result, NULL, NULL);
-    END IF;
-    PERFORM set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
+    PERFORM idempotency.complete(scope, key, token, result),
+            set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
     SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
       INTO answer FROM idempotency.idempotency_keys k
      WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key
@@ -1617,7 +1663,7 @@ BEGIN
     IF max_rows <= 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'max_rows must be positive';
     END IF;
-    PERFORM idempotency._check_writable('purge');
+    PERFORM idempotency._check_writable('purge'), idempotency._open();
 
     LOOP
         FOR one_scope, its_keys, its_count IN
@@ -2198,7 +2244,8 @@ BEGIN
     IF max_keys <= 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'max_keys must be positive';
     END IF;
-    PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next');
+    PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next'),
+            idempotency._open();
 
     -- Lock for writing before reading, or a REINDEX in between would deadlock
     -- with us.  Citus would send LOCK to every node.
@@ -2239,7 +2286,7 @@ DECLARE
     was_live boolean;
     rest idempotency.claim_result;
 BEGIN
-    PERFORM idempotency._check_key(scope, key), idempotency._check_writable('forget');
+    PERFORM idempotency._check_key(scope, key), idempotency._check_writable('forget'), idempotency._open();
 
     -- The delete may wait for a retry that is running.  Its result must stay, so
     -- only the attempt that had ended before the wait is deleted.
