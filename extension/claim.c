@@ -230,6 +230,20 @@ answer_claim(FunctionCallInfo fcinfo, Claim *claim)
 	return result;
 }
 
+/* Read claim()'s options, which claim_support.c may have left out */
+static void
+read_options(FunctionCallInfo fcinfo, Claim *claim)
+{
+	Request *request = &claim->request;
+
+	request->ttl = arg_duration(fcinfo, 4, "ttl");
+	request->lease = arg_duration(fcinfo, 5, "lease");
+	claim->wait = arg_wait(fcinfo, 6);
+	request->takeover = DatumGetBool(arg_required(fcinfo, 7, "takeover"));
+	request->subject = PG_ARGISNULL(8) ? NULL : arg_name(fcinfo, 8, "subject");
+	request->token = PG_ARGISNULL(9) ? NULL : PG_GETARG_UUID_P(9);
+}
+
 /*
  * claim(scope, key, fingerprint, operation, ttl, lease, wait, takeover,
  *		 subject, token)
@@ -238,16 +252,12 @@ Datum
 idempotency_claim(PG_FUNCTION_ARGS)
 {
 	Claim claim;
-	Request *request = &claim.request;
 
 	claim.kind = CLAIM_ORDINARY;
-	*request = arg_request(fcinfo);
-	request->ttl = arg_duration(fcinfo, 4, "ttl");
-	request->lease = arg_duration(fcinfo, 5, "lease");
-	claim.wait = arg_wait(fcinfo, 6);
-	request->takeover = DatumGetBool(arg_required(fcinfo, 7, "takeover"));
-	request->subject = PG_ARGISNULL(8) ? NULL : arg_name(fcinfo, 8, "subject");
-	request->token = PG_ARGISNULL(9) ? NULL : PG_GETARG_UUID_P(9);
+	claim.request = arg_request(fcinfo);
+	claim.wait = 0;
+	if (PG_NARGS() > CLAIM_REQUEST_ARGS)
+		read_options(fcinfo, &claim);
 	require_writable("claim");
 	refuse_recheck(fcinfo, "claim");
 

@@ -7,6 +7,9 @@
 
 #include "store.h"
 
+/* The arguments of claim() that come before its options */
+#define CLAIM_REQUEST_ARGS 4
+
 typedef enum ClaimKind
 {
 	CLAIM_ORDINARY,

@@ -3,11 +3,16 @@
 --
 -- SETOF makes "(claim(...)).*" claim once, and not once for each column.
 
+CREATE OR REPLACE FUNCTION idempotency._claim_support(internal) RETURNS internal
+    LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim_support';
+
+COMMENT ON FUNCTION idempotency._claim_support IS 'internal: leaves claim()''s default options out of a plan';
+
 CREATE OR REPLACE FUNCTION idempotency.claim(
     scope text, key text, fingerprint bytea, operation text DEFAULT '',
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
-    RETURNS SETOF idempotency.claim_result ROWS 1
+    RETURNS SETOF idempotency.claim_result ROWS 1 SUPPORT idempotency._claim_support
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim';
 
 -- For libpgidem: claim_result in its binary form, which costs less than a set of rows.
