@@ -9,11 +9,12 @@ all: checkout payments
 checkout payments: %: $(OUT)/%
 
 $(OUT)/payments: PACKAGES = libmicrohttpd jansson
+$(OUT)/payments: pool.c pool.h reply.c reply.h
 
 $(OUT)/%: %.c ../build/libpgidem.a
 	mkdir -p $(OUT)
-	$(CC) -Wall -Wextra -I.. $(CPPFLAGS) $(CFLAGS) $(COPT) $(LDFLAGS) -pthread -o $@ $^ \
-		$$($(PKG_CONFIG) --cflags --libs libpq $(PACKAGES))
+	$(CC) -Wall -Wextra -I.. $(CPPFLAGS) $(CFLAGS) $(COPT) $(LDFLAGS) -pthread -o $@ \
+		$(filter %.c,$^) ../build/libpgidem.a $$($(PKG_CONFIG) --cflags --libs libpq $(PACKAGES))
 
 ../build/libpgidem.a: FORCE
 	$(MAKE) -C ..

@@ -19,11 +19,13 @@
 #include <string.h>
 #include <strings.h>
 
-#include <jansson.h>
 #include <microhttpd.h>
 #include <pgidem.h>
 
-#define THREADS 8
+#include "pool.h"
+#include "reply.h"
+
+#define MAX_CALLERS 1000
 #define MAX_BODY 65536
 #define MAX_CLIENT 255
 #define NAME_CHARACTERS                                                       \
@@ -31,8 +33,9 @@
 
 #define PROBLEM(status, title, code, detail)                                  \
 	{                                                                         \
-		status, "{\"status\":" #status ",\"title\":\"" title                  \
-				"\",\"code\":\"" code "\",\"detail\":\"" detail "\"}\n"       \
+		status, "{\"type\":\"" DOCUMENTATION "\",\"status\":" #status         \
+				",\"title\":\"" title "\",\"code\":\"" code                   \
+				"\",\"detail\":\"" detail "\"}\n"                             \
 	}
 
 static const pgidem_problem bad_client = PROBLEM(
@@ -51,6 +54,18 @@ static const pgidem_problem too_large =
 	PROBLEM(413, "Content Too Large", "body_too_large",
 			"The body must be at most 65536 bytes.");
 
+static const char documentation[] =
+	"Send each POST /payments with an Idempotency-Key of your own: 1 to 255\n"
+	"printable ASCII characters, such as a UUIDv7. Until you have an answer,\n"
+	"send it again with the same key and body. It is paid at most once.\n"
+	"A key expires 24 hours after its answer, and would then pay again.\n\n"
+	"400, 413  Mend the request. You may keep the key.\n"
+	"402       Declined. To try again, use a new key.\n"
+	"409, 503  Send it again after Retry-After seconds.\n"
+	"410       It was answered, and that answer has been erased.\n"
+	"422       The key belongs to another request.\n"
+	"500       Keep the key for any retry.\n";
+
 /* One HTTP request. */
 typedef struct Request
 {
@@ -58,97 +73,38 @@ typedef struct Request
 	int key_headers;
 	int client_headers;
 	char client[MAX_CLIENT + 1];
-	PGresult *rejection; /* why create_payment() would not try */
-	size_t length;		 /* of all that was sent, even past MAX_BODY */
+	PGresult *row; /* create_payment()'s response, once it has given one */
+	size_t length; /* of all that was sent, even past MAX_BODY */
 	char body[MAX_BODY + 1];
 } Request;
 
-/* Each thread's handle. */
-static pthread_key_t handle_key;
-
-static void
-close_handle(void *db)
+/* Read a row of the SQL type "response". */
+static pgidem_response
+response_in(const PGresult *row)
 {
-	PQfinish(pgidem_conn(db));
-	pgidem_free(db);
+	return (pgidem_response){.status =
+								 (int) strtol(PQgetvalue(row, 0, 0), NULL, 10),
+							 .json = PQgetvalue(row, 0, 1),
+							 .body = PQgetvalue(row, 0, 2),
+							 .body_length = PQgetlength(row, 0, 2)};
 }
 
-/* This thread's handle, connected if possible, or NULL. */
-static pgidem *
-database(void)
-{
-	pgidem *db = pthread_getspecific(handle_key);
-	PGconn *conn;
-
-	if (db != NULL)
-	{
-		if (PQstatus(pgidem_conn(db)) != CONNECTION_OK)
-			PQreset(pgidem_conn(db));
-		return db;
-	}
-	conn = PQconnectdb("client_encoding=UTF8 connect_timeout=10");
-	if ((db = pgidem_new(conn, 0)) == NULL)
-		PQfinish(conn);
-	pthread_setspecific(handle_key, db);
-	return db;
-}
-
-/* Send a response with the headers in a JSON object, and maybe one more. */
-static enum MHD_Result
-reply(Request *request, int status, const char *headers_json, const char *body,
-	  const char *extra_name, const char *extra_value)
-{
-	json_t *headers = json_loads(headers_json, 0, NULL);
-	struct MHD_Response *response = MHD_create_response_from_buffer(
-		strlen(body), (void *) body, MHD_RESPMEM_MUST_COPY);
-	bool ok = headers != NULL && response != NULL;
-
-	for (void *i = json_object_iter(headers); ok && i != NULL;
-		 i = json_object_iter_next(headers, i))
-		ok = MHD_add_response_header(
-			response, json_object_iter_key(i),
-			json_string_value(json_object_iter_value(i)));
-	if (ok && extra_name != NULL)
-		ok = MHD_add_response_header(response, extra_name, extra_value);
-	ok = ok && MHD_queue_response(request->http, status, response);
-
-	MHD_destroy_response(response);
-	json_decref(headers);
-	return ok ? MHD_YES : MHD_NO;
-}
-
-/* Send a row of the SQL type "response". */
 static enum MHD_Result
 reply_with_row(Request *request, const PGresult *row)
 {
-	return reply(request, (int) strtol(PQgetvalue(row, 0, 0), NULL, 10),
-				 PQgetvalue(row, 0, 1), PQgetvalue(row, 0, 2), NULL, NULL);
-}
+	pgidem_response response = response_in(row);
 
-static enum MHD_Result
-refuse_with(Request *request, const pgidem_problem *problem, const char *name,
-			const char *value)
-{
-	return reply(request, problem->status,
-				 "{\"Content-Type\": \"" PGIDEM_PROBLEM_CONTENT_TYPE "\"}",
-				 problem->body, name, value);
-}
-
-static enum MHD_Result
-refuse(Request *request, const pgidem_problem *problem)
-{
-	return refuse_with(request, problem, NULL, NULL);
+	return reply(request->http, &response);
 }
 
 /* Log only the kind of error: the server's message might quote a request. */
 static enum MHD_Result
-report_error(Request *request, pgidem *db, pgidem_error error)
+report_error(Request *request, pgidem_error error, const char *cause)
 {
 	const pgidem_problem *problem = pgidem_error_problem(error);
 
-	fprintf(stderr, "payments: %s %s\n", pgidem_error_name(error),
-			pgidem_sqlstate(db));
-	return refuse_with(request, problem,
+	fprintf(stderr, "payments: %s %s\n", pgidem_error_name(error), cause);
+	return refuse_with(request->http, problem,
 					   problem->status == 503 ? "Retry-After" : NULL, "1");
 }
 
@@ -168,48 +124,44 @@ create_payment(pgidem *db, pgidem_result *claim, void *arg)
 	Request *request = arg;
 	PGresult *row = call(db, "SELECT * FROM create_payment($1, $2)", request,
 						 request->body);
-	pgidem_response response = {0};
+	pgidem_response response;
+	char *headers;
 
 	if (pgidem_check(db, row) != PGIDEM_OK)
 	{
 		PQclear(row);
 		return PGIDEM_ABORT;
 	}
+	PQclear(request->row);
+	request->row = row;
 
 	/* A request that was not understood leaves its key free for a fix. */
-	response.status = (int) strtol(PQgetvalue(row, 0, 0), NULL, 10);
+	response = response_in(row);
 	if (response.status == MHD_HTTP_BAD_REQUEST)
-	{
-		request->rejection = row;
 		return PGIDEM_RELEASE;
-	}
 
-	response.json = PQgetvalue(row, 0, 1);
-	response.body = PQgetvalue(row, 0, 2);
-	response.body_length = PQgetlength(row, 0, 2);
+	if ((response.json = headers = headers_to_store(response.json)) == NULL)
+		return PGIDEM_ABORT;
 	pgidem_respond(claim, &response);
-	PQclear(row);
+	free(headers);
 	return response.status < 400 ? PGIDEM_COMPLETE : PGIDEM_FAIL;
 }
 
-/* A first answer and a replay are sent from the same stored response. */
 static enum MHD_Result
 answer(Request *request, const pgidem_result *result)
 {
 	pgidem_outcome outcome = pgidem_result_outcome(result);
-	const pgidem_problem *problem = pgidem_outcome_problem(outcome);
 	long long wait = pgidem_retry_after_seconds(result);
 	char seconds[24];
 
-	if (problem == NULL)
-		return reply(
-			request, pgidem_result_status(result), pgidem_result_json(result),
-			pgidem_result_body(result, NULL),
-			outcome == PGIDEM_REPLAY ? "Idempotent-Replayed" : NULL, "true");
+	if (outcome == PGIDEM_ACQUIRED)
+		return reply_with_row(request, request->row);
+	if (outcome == PGIDEM_REPLAY)
+		return replay(request->http, result);
 
 	snprintf(seconds, sizeof(seconds), "%lld", wait);
-	return refuse_with(request, problem, wait > 0 ? "Retry-After" : NULL,
-					   seconds);
+	return refuse_with(request->http, pgidem_outcome_problem(outcome),
+					   wait > 0 ? "Retry-After" : NULL, seconds);
 }
 
 static enum MHD_Result
@@ -231,19 +183,22 @@ post_payment(Request *request, pgidem *db)
 	if (request->key_headers > 1)
 		status = PGIDEM_KEY_MULTIPLE;
 	if (status != PGIDEM_KEY_OK)
-		return refuse(request, pgidem_key_problem(status));
+		return refuse(request->http, pgidem_key_problem(status));
 	if (strlen(request->body) != request->length)
-		return refuse(request, &bad_json);
+		return refuse(request->http, &bad_json);
 
-	/* The server parses the body to fingerprint it, before it takes the key.
-	 */
 	error = pgidem_run(db, &claim, create_payment, request, &result);
-	if (request->rejection != NULL)
-		return reply_with_row(request, request->rejection);
-	if (error == PGIDEM_ERR_INVALID || error == PGIDEM_ERR_LIMIT)
-		return refuse(request, &bad_json);
+	if (error == PGIDEM_ERR_RELEASED)
+		return reply_with_row(request, request->row);
+
+	/* Until there is a response, only the request's JSON can be at fault. */
+	if (request->row == NULL &&
+		(error == PGIDEM_ERR_INVALID || error == PGIDEM_ERR_LIMIT))
+		return refuse(request->http, &bad_json);
+	if (error == PGIDEM_ERR_LIMIT)
+		return refuse(request->http, pgidem_response_too_large_problem());
 	if (error != PGIDEM_OK)
-		return report_error(request, db, error);
+		return report_error(request, error, pgidem_sqlstate(db));
 
 	sent = answer(request, result);
 	pgidem_result_free(result);
@@ -261,9 +216,9 @@ get_payment(Request *request, pgidem *db, const char *id)
 	if (error == PGIDEM_OK)
 		sent = reply_with_row(request, row);
 	else if (error == PGIDEM_ERR_INVALID)
-		sent = refuse(request, &not_found);
+		sent = refuse(request->http, &not_found);
 	else
-		sent = report_error(request, db, error);
+		sent = report_error(request, error, pgidem_sqlstate(db));
 	PQclear(row);
 	return sent;
 }
@@ -295,24 +250,34 @@ route(Request *request, const char *method, const char *path)
 	static const char item[] = "/payments/";
 	bool posts = strcmp(path, "/payments") == 0 || strcmp(path, item) == 0;
 	const char *allowed = posts ? "POST" : "GET";
+	enum MHD_Result sent;
 	pgidem *db;
 
+	if (strcmp(path, DOCUMENTATION) == 0)
+		return reply(
+			request->http,
+			&(pgidem_response){.status = MHD_HTTP_OK,
+							   .json = "{\"Content-Type\": \"text/plain\"}",
+							   .body = documentation,
+							   .body_length = strlen(documentation)});
 	if (!posts && strncmp(path, item, strlen(item)) != 0)
-		return refuse(request, &not_found);
+		return refuse(request->http, &not_found);
 	if (strcmp(method, allowed) != 0)
-		return refuse_with(request, &bad_method, "Allow", allowed);
+		return refuse_with(request->http, &bad_method, "Allow", allowed);
 	if (request->length > MAX_BODY)
-		return refuse(request, &too_large);
+		return refuse(request->http, &too_large);
 
 	MHD_get_connection_values(request->http, MHD_HEADER_KIND, note_header,
 							  request);
 	if (request->client_headers != 1 || request->client[0] == '\0')
-		return refuse(request, &bad_client);
+		return refuse(request->http, &bad_client);
 
-	if ((db = database()) == NULL)
-		return MHD_NO;
-	return posts ? post_payment(request, db)
+	if ((db = pool_take()) == NULL)
+		return report_error(request, PGIDEM_ERR_CONNECTION, "none is free");
+	sent = posts ? post_payment(request, db)
 				 : get_payment(request, db, path + strlen(item));
+	pool_return(db);
+	return sent;
 }
 
 /* Called with the headers, then with each piece of the body, then once more.
@@ -335,7 +300,7 @@ receive(void *unused, struct MHD_Connection *http, const char *path,
 		declared = MHD_lookup_connection_value(http, MHD_HEADER_KIND,
 											   "Content-Length");
 		if (declared != NULL && strtoull(declared, NULL, 10) > MAX_BODY)
-			return refuse(request, &too_large);
+			return refuse(request->http, &too_large);
 		return MHD_YES;
 	}
 	if (*size == 0)
@@ -360,7 +325,7 @@ forget(void *unused, struct MHD_Connection *http, void **state,
 	(void) http;
 	(void) why;
 	if (request != NULL)
-		PQclear(request->rejection);
+		PQclear(request->row);
 	free(request);
 	*state = NULL;
 }
@@ -388,13 +353,14 @@ main(int argc, char **argv)
 	sigaddset(&stop, SIGINT);
 	sigaddset(&stop, SIGTERM);
 	pthread_sigmask(SIG_BLOCK, &stop, NULL);
-	pthread_key_create(&handle_key, close_handle);
 
+	/* With a thread for each, no caller waits behind another's connection. */
 	/* clang-format off */
 	server = MHD_start_daemon(
-		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, receive, NULL,
+		MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC,
+		0, NULL, NULL, receive, NULL,
 		MHD_OPTION_SOCK_ADDR, &address,
-		MHD_OPTION_THREAD_POOL_SIZE, THREADS,
+		MHD_OPTION_CONNECTION_LIMIT, MAX_CALLERS,
 		MHD_OPTION_CONNECTION_TIMEOUT, 30,
 		MHD_OPTION_NOTIFY_COMPLETED, forget, NULL,
 		MHD_OPTION_END);
@@ -411,5 +377,6 @@ main(int argc, char **argv)
 
 	sigwait(&stop, &received);
 	MHD_stop_daemon(server);
+	pool_close();
 	return 0;
 }

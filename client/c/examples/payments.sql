@@ -11,8 +11,11 @@ CREATE TABLE payments (
 CREATE TYPE response AS (status integer, headers jsonb, body text);
 
 CREATE FUNCTION problem(status integer, title text, code text, detail text) RETURNS response
-    RETURN (status, '{"Content-Type": "application/problem+json"}',
-            json_build_object('status', status, 'title', title, 'code', code, 'detail', detail)
+    RETURN (status,
+            jsonb_build_object('Content-Type', 'application/problem+json',
+                               'Link', '</idempotency>; rel="describedby"'),
+            json_build_object('type', '/idempotency', 'status', status, 'title', title,
+                              'code', code, 'detail', detail)
                 || E'\n')::response;
 
 CREATE FUNCTION payment_response(status integer, payment payments) RETURNS response

@@ -146,6 +146,90 @@ test_bad_requests() {
 	is "$(request a /payments/%ff -H 'Client-Id: shop')" '404 no_such_path' 'an id that is not UTF-8'
 }
 
+# respond_with HEADERS [BODY]: changes what payments.sql answers to a payment.
+respond_with() {
+	sql "CREATE OR REPLACE FUNCTION payment_response(status integer, payment payments) RETURNS response
+		RETURN (status, '$1', ${2-"'{}'"})::response"
+}
+
+test_headers() {
+	local client=headers original
+	original=$(sql "SELECT pg_get_functiondef('payment_response'::regproc)")
+
+	respond_with '{"Set-Cookie": "id=1", "Link": ["</a>", "</b>"], "X-Split": "a\r\nX-Injected: 1", "X-Odd": 1}'
+	is "$(pay a k) $(header Set-Cookie) $(header Link | xargs)" '201 id=1 </a> </b>' \
+		'a first answer has its cookie, and each value of a header'
+	is "$(pay b k) $(header Set-Cookie)$(header X-Injected)$(header Link | xargs)" '201 replayed </a> </b>' \
+		'a replay has no cookie'
+	is "$(sql "SELECT result ? 'Set-Cookie' FROM idempotency.inspect('headers', 'k')")" f 'and none is stored'
+
+	respond_with '{}' "repeat('x', 16 * 1024 * 1024 + 1)"
+	is "$(pay a large) $(charges)" '500 response_too_large 1' 'a response too large to store undoes its payment'
+	sql "$original"
+	is "$(pay a large)" 201 'and leaves its key free'
+	is "$(pay a '"large";v=1')" '201 replayed' 'a key may have parameters'
+
+	sql "SELECT idempotency.import_key('headers', 'imported', NULL, 'POST /payments', any_payload => true,
+			result => '{\"headers\": {\"location\": \"/a\", \"set-cookie\": \"id=1\"}}');
+		SELECT idempotency.claim('headers', 'leased', idempotency.fingerprint('$payment'), 'POST /payments',
+			lease => '1 h')" >/dev/null
+	is "$(pay a imported) $(header location)$(header set-cookie)" '200 replayed /a' 'an imported key is replayed'
+	is "$(pay a leased) $(header Retry-After)" '409 in_progress 5' 'Retry-After is not the whole lease'
+}
+
+test_documentation() {
+	local client=reader arguments
+	for arguments in '"" {}' 'k [' 'k []'; do
+		pay a "${arguments% *}" "${arguments#* }" >/dev/null
+		is "$(jq -r .type "$work/body") $(header Link)" '/idempotency </idempotency>; rel="describedby"' \
+			"the problem $(jq -r .code "$work/body") links to a page"
+	done
+	like "$(request a /idempotency) $(cat "$work/body")" '^200 .*expires' 'which says when keys expire'
+}
+
+test_records_of_1_0() {
+	local client=old
+	psql -Xq -v ON_ERROR_STOP=1 -f test/clients/examples/stored-by-1.0.sql
+	is "$(pay a paid) $(header Content-Type)" '201 replayed application/json' 'what 1.0 stored is replayed'
+	is "$(header Location)" "/payments/$(jq -r .id "$work/body")" 'with its headers and body'
+	is "$(pay a declined '{"amount": 5, "currency": "EUR", "card": "declined"}')" '402 card_declined replayed' \
+		'and so is its refusal'
+	is "$(pay a paid '{}') $(charges)" '422 mismatch 0' 'under the same fingerprints'
+}
+
+# Sends a GET on each open socket, and prints how many are answered.
+ask_on_each() {
+	local socket line answered=0
+	for socket; do
+		printf 'GET /payments/1 HTTP/1.1\r\nHost: a\r\nClient-Id: shop\r\n\r\n' >&"$socket"
+		while read -r -t 20 line <&"$socket" || break 2; do
+			[[ $line != *no_such_payment* ]] || break
+		done
+		answered=$((answered + 1))
+	done
+	echo "$answered"
+}
+
+test_keep_alive() {
+	local client=patient sockets=() socket blocked i
+	for i in {1..40}; do
+		exec {socket}<>"/dev/tcp/127.0.0.1/${url[a]##*:}"
+		sockets+=("$socket")
+	done
+	is "$(ask_on_each "${sockets[@]}") $(pay a first)" '40 201' 'idle connections hold nobody up'
+
+	hold 'LOCK payments IN SHARE MODE'
+	pay a second >"$work/answer" &
+	blocked=$!
+	wait_for_a_blocked_request
+	is "$(ask_on_each "${sockets[@]}")" 40 'and nor does a slow payment'
+	let_go
+	wait "$blocked"
+	for socket in "${sockets[@]}"; do
+		exec {socket}>&-
+	done
+}
+
 test_concurrent_duplicates() {
 	local client=crowd instances=(a b) requests=() i
 	for i in {1..50}; do
@@ -190,7 +274,7 @@ test_crashes() {
 	is "$(pay a k) $(charges)" '201 replayed 1' "$client: the retry replays"
 }
 
-# Each of the eight threads finds out once that its connection is dead.
+# Each of the pool's eight connections finds out once that it is dead.
 pay_with_retries() {
 	local answer i
 	for i in {1..9}; do
@@ -221,6 +305,10 @@ start b
 
 test_replay
 test_bad_requests
+test_headers
+test_documentation
+test_records_of_1_0
+test_keep_alive
 test_concurrent_duplicates
 test_crashes
 test_database_outage
