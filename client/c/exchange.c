@@ -66,8 +66,9 @@ preparation_of(const Exchange *ex, const Step *step)
 static void
 plan_statement(Exchange *ex, StatementId statement)
 {
-	Variant variant =
-		ex->commits && pgi_statements[statement].writes ? COMMITTING : PLAIN;
+	bool watched = ex->commits && pgi_statements[statement].writes &&
+				   !ex->db->session->watch_is_needless;
+	Variant variant = watched ? WATCHED : PLAIN;
 	Step step = {EXECUTE, statement, variant};
 
 	if (statement == STMT_NONE)
@@ -93,7 +94,7 @@ plan(Exchange *ex)
 
 	plan_statement(ex, ex->begin);
 	if (route == ROUTE_UNKNOWN)
-		plan_statement(ex, STMT_BACKEND_PID);
+		plan_statement(ex, STMT_PROBE);
 	plan_statement(ex, ex->call->statement);
 	plan_statement(ex, ex->end);
 }
@@ -182,16 +183,18 @@ take_error(Exchange *ex, const Step *step, const PGresult *error)
 	}
 }
 
-static Route
-route_by_pid(const PGconn *conn, const PGresult *row)
+static void
+take_probe(pgidem *db, const PGresult *row)
 {
-	unsigned char given[4];
+	unsigned char pid[4];
+	bool direct;
 
-	pgi_put_integer(given, (uint32_t) PQbackendPID(conn), 4);
-	return PQgetlength(row, 0, 0) == 4 &&
-				   memcmp(PQgetvalue(row, 0, 0), given, 4) == 0
-			   ? ROUTE_DIRECT
-			   : ROUTE_POOLED;
+	pgi_put_integer(pid, (uint32_t) PQbackendPID(db->conn), 4);
+	direct = PQgetlength(row, 0, 0) == 4 &&
+			 memcmp(PQgetvalue(row, 0, 0), pid, 4) == 0;
+	db->session->route = direct ? ROUTE_DIRECT : ROUTE_POOLED;
+	db->session->watch_is_needless =
+		direct && PQgetlength(row, 0, 1) == 1 && *PQgetvalue(row, 0, 1) != 0;
 }
 
 /* Takes over one result. */
@@ -213,8 +216,8 @@ take_result(Exchange *ex, const Step *step, PGresult *result)
 	if (step->action != EXECUTE)
 		*preparation_of(ex, step) =
 			step->action == PREPARE ? PREPARED : UNPREPARED;
-	else if (step->statement == STMT_BACKEND_PID)
-		ex->db->session->route = route_by_pid(ex->db->conn, result);
+	else if (step->statement == STMT_PROBE)
+		take_probe(ex->db, result);
 	else if (step->statement == STMT_COMMIT)
 		ex->rolled_back = strcmp(PQcmdStatus(result), "COMMIT") != 0;
 	else if (step->statement == ex->call->statement)

@@ -66,7 +66,7 @@ void pgi_rollback(PGconn *conn);
 typedef enum StatementId
 {
 	STMT_NONE,
-	STMT_BACKEND_PID,
+	STMT_PROBE,
 	STMT_BEGIN,
 	STMT_BEGIN_REPEATABLE_READ,
 	STMT_BEGIN_SERIALIZABLE,
@@ -109,11 +109,11 @@ typedef enum StatementId
 	STMT_COUNT
 } StatementId;
 
-/* A statement that writes has a second wording, for when a commit follows. */
+/* A statement that writes has a second wording, for a commit to be watched. */
 typedef enum Variant
 {
 	PLAIN,
-	COMMITTING,
+	WATCHED,
 	VARIANTS
 } Variant;
 
@@ -153,6 +153,7 @@ typedef struct Session
 	Route route;
 	Preparation statements[STMT_COUNT][VARIANTS];
 
+	bool watch_is_needless; /* see WITH_WARNINGS */
 	bool standby_wait_cancelled;
 	PQnoticeReceiver default_receiver;
 

@@ -49,6 +49,8 @@ note_command(Session *session, const char *tag)
 	else if (strcmp(tag, "DISCARD ALL") == 0 ||
 			 strcmp(tag, "DEALLOCATE ALL") == 0)
 		pgi_forget_statements(session);
+	else if (strcmp(tag, "SET") == 0 || strcmp(tag, "RESET") == 0)
+		session->watch_is_needless = false;
 }
 
 static int
@@ -63,6 +65,7 @@ on_event(PGEventId event, void *info, void *arg)
 	{
 		pgi_forget_statements(session);
 		session->route = ROUTE_UNKNOWN;
+		session->watch_is_needless = false;
 		session->transactions_ended++;
 	}
 	else if (event == PGEVT_CONNDESTROY)

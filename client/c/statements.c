@@ -17,13 +17,17 @@
 /*
  * A cancelled wait for a synchronous standby is only a warning, so a session
  * that has turned warnings off gets them back until its transaction ends.
+ * That adds to the cost of every replay, so it is left out for a
+ * session that began with warnings on and no such standby, and has SET nothing.
  */
+#define WARNINGS_ARE_ON "pg_catalog.textne(pg_catalog.current_setting('client_min_messages'), 'error')"
 #define WITH_WARNINGS \
-	" WHERE pg_catalog.textne(pg_catalog.current_setting('client_min_messages'), 'error')" \
-	" OR pg_catalog.set_config('client_min_messages', 'warning', true) IS NOT NULL"
+	" WHERE " WARNINGS_ARE_ON " OR pg_catalog.set_config('client_min_messages', 'warning', true) IS NOT NULL"
+#define WATCH_IS_NEEDLESS \
+	WARNINGS_ARE_ON " AND pg_catalog.texteq(pg_catalog.current_setting('synchronous_standby_names'), '')"
 
 #define READS(name, sql) {{NAME(name), sql}}, false
-#define WRITES(name, sql) {{NAME(name), sql}, {NAME(name "_to_commit"), sql WITH_WARNINGS}}, true
+#define WRITES(name, sql) {{NAME(name), sql}, {NAME(name "_watched"), sql WITH_WARNINGS}}, true
 
 #define SINCE_1_0(function) NULL
 #define SINCE_1_1(function) \
@@ -49,7 +53,7 @@
 	 {TEXTOID, TEXTOID, type, TEXTOID, __VA_ARGS__}}
 
 const Statement pgi_statements[STMT_COUNT] = {
-	[STMT_BACKEND_PID] = COMMAND("backend_pid", "SELECT pg_catalog.pg_backend_pid()"),
+	[STMT_PROBE] = COMMAND("probe", "SELECT pg_catalog.pg_backend_pid(), " WATCH_IS_NEEDLESS),
 	[STMT_BEGIN] = COMMAND("begin", "BEGIN"),
 	[STMT_BEGIN_REPEATABLE_READ] = COMMAND("begin_repeatable_read", "BEGIN ISOLATION LEVEL REPEATABLE READ"),
 	[STMT_BEGIN_SERIALIZABLE] = COMMAND("begin_serializable", "BEGIN ISOLATION LEVEL SERIALIZABLE"),

@@ -31,3 +31,5 @@ BEGIN
     END IF;
     RETURN jsonb_build_object('isolation', current_setting('transaction_isolation'));
 END $$;
+
+CREATE FUNCTION echo(request jsonb) RETURNS jsonb RETURN request;

@@ -199,7 +199,7 @@ call(Subject subject)
 	switch (subject)
 	{
 		case RUN_SQL:
-			return pgidem_run_sql(db, &request, "jsonb_strip_nulls", &result);
+			return pgidem_run_sql(db, &request, "echo", &result);
 		case BATCH:
 			return pgidem_first_time_batch(
 				db, &(pgidem_request){.scope = request.scope}, 1, &request.key,

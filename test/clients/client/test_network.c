@@ -38,7 +38,7 @@ START_TEST(protection_adds_no_round_trip)
 
 	request.key = "in SQL";
 	request.lease_ms = 0;
-	ck_ok(pgidem_run_sql(db, &request, "jsonb_strip_nulls", NULL));
+	ck_ok(pgidem_run_sql(db, &request, "echo", NULL));
 	ck_assert_int_eq(proxy_round_trips(), 1);
 	ck_assert(!proxy_close());
 }
@@ -106,7 +106,7 @@ START_TEST(sql_work_is_never_wrongly_called_failed)
 		pgidem_error error;
 
 		prepare_cut(_i, messages);
-		error = pgidem_run_sql(db, &request, "jsonb_strip_nulls", NULL);
+		error = pgidem_run_sql(db, &request, "echo", NULL);
 		cut = proxy_close();
 		ck_error(error, cut ? PGIDEM_ERR_COMMIT_UNKNOWN : PGIDEM_OK);
 	}

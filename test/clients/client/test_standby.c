@@ -122,6 +122,44 @@ START_TEST(an_applications_receiver_stays_in_place)
 }
 END_TEST
 
+static long long
+watched_statements(void)
+{
+	for (int i = 0; i < 2; i++)
+		ck_ok(pgidem_claim(db, &request, NULL));
+	return sql(
+		conn,
+		"SELECT count(*) FROM pg_prepared_statements WHERE statement ~ 'client_min_messages'");
+}
+
+static void
+name_standby(const char *name)
+{
+	sql(observer, "ALTER SYSTEM SET synchronous_standby_names = '%s'", name);
+	sql(observer, "SELECT pg_reload_conf()");
+	wait_until(
+		"SELECT (current_setting('synchronous_standby_names') = '%s')::int",
+		name);
+}
+
+/* A standby may be added later, so warnings that are off are reason enough. */
+START_TEST(only_a_session_that_could_miss_it_pays_for_watching)
+{
+	name_standby("");
+	reconnect("", 0);
+	ck_assert_int_eq(watched_statements(), 0);
+	sql(conn, "SET client_min_messages = error");
+	ck_assert_int_eq(watched_statements(), 1);
+
+	reconnect("options=-cclient_min_messages=error", 0);
+	ck_assert_int_eq(watched_statements(), 1);
+
+	name_standby("absent");
+	reconnect("", 0);
+	ck_assert_int_eq(watched_statements(), 1);
+}
+END_TEST
+
 TCase *
 standby_tests(void)
 {
@@ -133,5 +171,6 @@ standby_tests(void)
 	tcase_add_test(tests, an_applications_receiver_stays_in_place);
 	tcase_add_loop_test(tests, a_session_without_warnings_learns_of_it_too, 0,
 						4);
+	tcase_add_test(tests, only_a_session_that_could_miss_it_pays_for_watching);
 	return tests;
 }
