@@ -230,6 +230,20 @@ test_keep_alive() {
 	done
 }
 
+test_full_pool() {
+	local client=queue requests=() i
+	hold 'LOCK payments IN SHARE MODE'
+	for i in {1..8}; do
+		into=$work/queue/$i pay a "k$i" >/dev/null &
+		requests+=($!)
+	done
+	wait_for sql_is_true 'SELECT count(*) = 8 FROM pg_locks WHERE NOT granted'
+	is "$(pay a k9)" '503 try_again' 'a ninth request does not wait for ever'
+	let_go
+	wait "${requests[@]}"
+	is "$(pay a k9) $(charges)" '201 9' 'and pays once a connection is free'
+}
+
 test_concurrent_duplicates() {
 	local client=crowd instances=(a b) requests=() i
 	for i in {1..50}; do
@@ -309,6 +323,7 @@ test_headers
 test_documentation
 test_records_of_1_0
 test_keep_alive
+test_full_pool
 test_concurrent_duplicates
 test_crashes
 test_database_outage

@@ -29,7 +29,7 @@ test 'transaction: answers that free the key' => sub {
 		my $answer = post($r, status => $status);
 		is_first($answer, $status);
 		like($answer->{body}, qr/"sha256"/, "the handler's $status is sent");
-		is_free($r, $status);
+		is_free($r, "after $status");
 		is_first(post($r, body => '{"mended": true}'), 201, "a retry after $status");
 		is(payments($r), 1);
 	}
