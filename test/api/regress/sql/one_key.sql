@@ -5,7 +5,7 @@ BEGIN;
 TRUNCATE idempotency.idempotency_keys;
 CREATE INDEX ON idempotency.idempotency_keys (scope, subject);
 CREATE INDEX ON idempotency.idempotency_keys (lease_until) WHERE state = 'processing' AND NOT takeover;
-SELECT count(idempotency.import_key('small ' || n, md5(n::text), NULL)) FROM generate_series(1, 1000) n;
+SELECT count(idempotency.import_key(n::text, repeat(md5(n::text), 7), NULL)) FROM generate_series(1, 1500) n;
 ANALYZE idempotency.idempotency_keys;
 SELECT count(idempotency.import_key('large', n::text, NULL)) FROM generate_series(1, 300) n;
 SELECT idempotency.import_key('large', 'doubt', NULL, state => 'in_doubt');
