@@ -2247,12 +2247,6 @@ BEGIN
     PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next'),
             idempotency._open();
 
-    -- Lock for writing before reading, or a REINDEX in between would deadlock
-    -- with us.  Citus would send LOCK to every node.
-    IF current_setting('citus.version', true) IS NULL THEN
-        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
-    END IF;
-
     OPEN candidates;
     WHILE max_keys > 0 LOOP
         FETCH candidates INTO seen_scope, seen_key, seen_token, seen_lease;
