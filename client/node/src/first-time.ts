@@ -76,7 +76,7 @@ export async function firstTimeBatch<M extends Message>(db: Database, request: B
   checkBatch(request);
   if (work !== undefined) callable('work', work);
   const { messages, onOutcome } = request;
-  if (!Array.isArray(messages as unknown)) throw new InvalidArgumentError('messages must be an array of objects, each with a key');
+  if (!(messages instanceof Array)) throw new InvalidArgumentError('messages must be an array of objects, each with a key');
 
   const scope = id('scope', request.scope);
   const operation = text('operation', request.operation ?? '');

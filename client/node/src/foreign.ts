@@ -12,7 +12,6 @@ export class ForeignTransaction implements Link {
   readonly failure = undefined;
   readonly depth = 0;
   held = false;
-  duplicates = 0;
 
   constructor(private readonly execute: QueryFunction) {}
 

@@ -28,7 +28,6 @@ function parseControl(config: unknown): [verb: string, options: string] | undefi
 export class Guard implements Link {
   readonly depth: number;
   held = false;
-  duplicates = 0;
 
   private readonly endingsAtStart: number;
   /** Who began each of the work's own transactions that is still open, outermost first. */

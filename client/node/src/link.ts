@@ -27,8 +27,6 @@ export interface Link {
   readonly depth: number;
   /** Whether one of our calls has a transaction or a savepoint open on it. */
   held: boolean;
-  /** How many claims in a row have found their key taken. */
-  duplicates: number;
 
   /** Brings the members above up to date, and returns nothing if they are. */
   ready(): Promise<void> | undefined;

@@ -2,6 +2,7 @@ import { type Answer, ANSWER_COLUMNS, answerFromRow, answerFromStored, type Resp
 import type { Database } from './database';
 import type { Call } from './link';
 import { Claim, claimCall, finishCall, type Request, REQUEST_OPTIONS } from './request';
+import { replayOr } from './storm';
 import type { Transaction } from './transaction';
 import { inUnit, TRANSACTION_OPTIONS, type TransactionOptions, type Unit } from './unit';
 import { callable, members } from './values';
@@ -11,36 +12,17 @@ export interface OnceRequest extends Request, TransactionOptions {}
 // eslint-disable-next-line @typescript-eslint/no-invalid-void-type -- work may have no return statement
 export type Returned<Result> = Response<Result> | void | PromiseLike<Response<Result> | void>;
 
-/** After so many duplicates in a row on a connection, the next call expects another. */
-const STREAK = 3;
-
 const checkRequest = members('the request', [...REQUEST_OPTIONS, ...TRANSACTION_OPTIONS]);
 
 /**
  * Returns the token, with the unit open and `then` run, or else the answer,
- * with the unit ending.
- *
- * A key is claimed along with BEGIN.  A duplicate is answered from that reply,
- * but leaves an empty transaction to end.  So in a storm of retries we send
- * ROLLBACK along too, and claim again if the key turns out to be new.
+ * with the unit ending.  Either takes one round trip.
  *
  * @internal
  */
 export async function acquire<Result>(unit: Unit, claim: Claim, then: Call[] = []): Promise<string | Answer<Result>> {
-  const { link } = unit;
-  const call = claimCall(claim);
-
-  if (link.duplicates >= STREAK && !unit.joined) {
-    const [row = []] = await unit.rehearse(call);
-    if (row[0] !== 'acquired') return answerFromRow(row);
-  }
-
-  const [row = []] = await unit.begin([call, ...then]);
-  if (row[0] === 'acquired') {
-    link.duplicates = 0;
-    return String(row[ANSWER_COLUMNS.length]);
-  }
-  link.duplicates++;
+  const [row = []] = await unit.begin([claimCall(claim), ...then]);
+  if (row[0] === 'acquired') return String(row[ANSWER_COLUMNS.length]);
   unit.leave();
   return answerFromRow(row);
 }
@@ -54,14 +36,14 @@ export async function once<Result = unknown>(db: Database, request: OnceRequest,
   callable('work', work);
   const claim = new Claim(request);
 
-  const answer = await inUnit(db, request, async (unit) => {
+  const answer = await replayOr(db, claim, request, () => inUnit(db, request, async (unit) => {
     const token = await acquire<Result>(unit, claim);
     if (typeof token !== 'string') return token;
 
     const response = toStored(await unit.perform(work));
     await unit.commit([finishCall(claim.scope, claim.key, token, response)]);
     return answerFromStored<Result>(response);
-  });
+  }));
   claim.report(answer.outcome);
   return answer;
 }

@@ -29,11 +29,6 @@ export const REQUEST_OPTIONS = ['scope', 'key', 'operation', 'payload', 'ttlMs',
 /** An SQL expression whose parameters are written `?`, and their values. */
 export type Fingerprint = readonly [sql: string, values: Value[]];
 
-/** `fingerprint` refuses NULL, which stands for no payload. */
-function payloadFingerprint(payload: Payload): Fingerprint {
-  return payload == null ? ['NULL', []] : ['idempotency.fingerprint(?::jsonb)', [payloadJsonb(payload)]];
-}
-
 /** A request's arguments, checked. */
 export class Claim {
   readonly scope: string;
@@ -42,16 +37,22 @@ export class Claim {
   readonly ttl: string | null;
   readonly wait: string | null;
   readonly subject: string | null;
+  /** As JSON text. */
+  readonly payload: string | null;
+  readonly fingerprint: Fingerprint;
 
   private readonly onOutcome: OutcomeHook | undefined;
 
-  constructor(request: Request, readonly fingerprint = payloadFingerprint(request.payload)) {
+  /** With `fingerprint`, the request needs no payload. */
+  constructor(request: Request, fingerprint?: Fingerprint) {
     this.scope = id('scope', request.scope);
     this.key = id('key', request.key);
     this.operation = text('operation', request.operation ?? '');
     this.ttl = duration('ttlMs', request.ttlMs);
     this.wait = duration('waitMs', request.waitMs);
     this.subject = optionalId('subject', request.subject);
+    this.payload = payloadJsonb(request.payload);
+    this.fingerprint = fingerprint ?? (this.payload === null ? ['NULL', []] : ['idempotency.fingerprint(?::jsonb)', [this.payload]]);
     this.onOutcome = request.onOutcome;
   }
 

@@ -2,6 +2,7 @@ import { type Answer, ANSWER_COLUMNS, answerFromRow } from './answer';
 import type { Database } from './database';
 import { type Call, select } from './link';
 import { Claim, type Request, REQUEST_OPTIONS } from './request';
+import { replayOr } from './storm';
 import { inUnit, TRANSACTION_OPTIONS, type TransactionOptions } from './unit';
 import { members, text } from './values';
 
@@ -18,11 +19,13 @@ const checkRequest = members('the request', [...REQUEST_OPTIONS, ...TRANSACTION_
 export async function run<Result = unknown>(db: Database, request: RunRequest, work: string): Promise<Answer<Result>> {
   checkRequest(request);
   const claim = new Claim(request);
-  const { scope, key, operation, ttl, wait, subject, fingerprint: [, [payload = null]] } = claim;
+  const { scope, key, operation, ttl, wait, subject, payload } = claim;
   const call: Call = [RUN, [scope, key, payload, text('work', work), operation, ttl, wait, subject]];
 
-  const [row = []] = await inUnit(db, request, (unit) => unit.only(call));
-  const answer = answerFromRow<Result>(row);
+  const answer = await replayOr<Result>(db, claim, request, async () => {
+    const [row = []] = await inUnit(db, request, (unit) => unit.only(call));
+    return answerFromRow(row);
+  });
   claim.report(answer.outcome);
   return answer;
 }

@@ -23,7 +23,6 @@ export class Session implements Link {
   failure: Error | undefined;
   readonly depth = 0;
   held = false;
-  duplicates = 0;
 
   private readonly Batch;
   private prepared: Set<string> | undefined;
@@ -36,6 +35,7 @@ export class Session implements Link {
 
   static of(client: ClientBase): Session {
     let session = Session.all.get(client);
+    // eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- the constructor checks it
     if (!session) Session.all.set(client, (session = new Session(client as Driver)));
     return session;
   }

@@ -66,19 +66,24 @@ export function bytes(name: string, value: unknown): Buffer | null {
 /** JSON.stringify writes each of these as `{}`. */
 const OPAQUE = [Map, Set, Promise, URLSearchParams, ArrayBuffer];
 
+function refuseLossy(name: string, member: unknown): unknown {
+  const lossy = typeof member === 'number' ? !Number.isFinite(member) : OPAQUE.some((Type) => member instanceof Type);
+  if (!lossy) return member;
+  const kind = typeof member === 'number' ? 'number that is not finite' : (member as object).constructor.name;
+  throw new InvalidArgumentError(`${name} holds a ${kind}, which JSON.stringify cannot write`);
+}
+
 /** JSON.stringify, less the cases where it would make two values one. */
-export function serialise(name: string, value: unknown): string {
-  const json = JSON.stringify(value, (_, member: unknown) => {
-    const lossy = typeof member === 'object'
-      ? OPAQUE.some((Type) => member instanceof Type)
-      : typeof member === 'bigint' || (typeof member === 'number' && !Number.isFinite(member));
-    if (lossy) {
-      const kind = typeof member === 'number' ? 'number that is not finite' : (member as object).constructor.name;
-      throw new InvalidArgumentError(`${name} holds a ${kind}, which JSON.stringify cannot write`);
-    }
-    return member;
-  }) as string | undefined;
+function serialise(name: string, value: unknown): string {
+  let json;
+  try {
+    json = JSON.stringify(value) as string | undefined;
+  } catch (error) {
+    throw new InvalidArgumentError(`${name} cannot be written as JSON, as when it holds a BigInt or a cycle`, { cause: error });
+  }
   if (json === undefined) throw new InvalidArgumentError(`${name} cannot be written as JSON`);
+  // A replacer is slow, and whatever was lost has left one of these.
+  if (json.includes('null') || json.includes('{}')) JSON.stringify(value, (_, member) => refuseLossy(name, member));
   return json;
 }
 

@@ -73,17 +73,23 @@ export class Capture {
   send({ status, headers, body }: Reply): void {
     const { response, outer } = this;
     const hasBody = status !== 204 && status !== 304;
-    const wanted = { ...this.outerHeaders, ...headers, 'transfer-encoding': undefined, 'content-length': hasBody ? body.length : undefined };
+    const framing = { 'content-length': hasBody ? body.length : undefined, 'transfer-encoding': undefined, trailer: undefined };
+    const wanted = { ...this.outerHeaders, ...headers, ...framing };
 
     this.answered = true;
-    Reflect.deleteProperty(response, 'writableEnded');
+    // An error handler that came too late may have set its own message.
+    for (const name of ['writableEnded', 'statusMessage']) Reflect.deleteProperty(response, name);
     for (const [name, value] of Object.entries(changes(response.getHeaders(), wanted))) {
       if (value === undefined) response.removeHeader(name);
       else response.setHeader(name, value);
     }
     response.statusCode = status;
     outer.writeHead(status);
+    // Some responses, such as that of Fastify's inject(), end by calling their own write.
+    const { write } = response as unknown as Methods;
+    Object.assign(response, { write: outer.write });
     outer.end(hasBody ? body : undefined);
+    Object.assign(response, { write });
     if (this.hungUp) outer.emit('close');
   }
 

@@ -13,11 +13,11 @@ async function renewed(request) {
   await eventually(async () => (await leaseOf(request)) > before);
 }
 
-/** Leaves a key in doubt. */
+/** Leaves a key in doubt at once. */
 async function abandon(options, work = () => {}) {
-  const request = fresh({ leaseMs: 100, ...options });
+  const request = fresh({ leaseMs: 600_000, ...options });
   await assert.rejects(onceExternal(pool, request, async (attempt) => never(await work(attempt))), /the work ran/);
-  await inDoubt(request);
+  await admin.query('UPDATE idempotency.idempotency_keys SET lease_until = now() WHERE key = $1', [request.key]);
   return request;
 }
 
@@ -62,7 +62,9 @@ describe('onceExternal', () => {
   }
 
   it('leaves the key in doubt if the work throws', async () => {
-    const { outcome, status } = await onceExternal(pool, await abandon(), never);
+    const request = fresh({ leaseMs: 100, waitMs: 30_000 });
+    await assert.rejects(onceExternal(pool, request, never), /the work ran/);
+    const { outcome, status } = await onceExternal(pool, request, never);
     assert.deepEqual([outcome, status], ['in_doubt', 409]);
   });
 

@@ -26,7 +26,7 @@ describe('install', () => {
   });
 
   it('needs no rights when there is nothing to do, and keeps the edition', async () => {
-    const reader = newPool({ user: 'nobody', port: Number(process.env.PGPORT), options: '-c default_transaction_read_only=on' });
+    const reader = newPool({ user: 'nobody', host: process.env.PGHOST, options: '-c default_transaction_read_only=on' });
     for (const db of [reader, admin]) {
       assert.deepEqual(await install(db, { update: true, purged: true }), { ...installation, action: 'none' });
     }

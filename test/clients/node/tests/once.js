@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { inspect, InvalidArgumentError, once, TooLargeError } from 'pg-idempotency';
 import {
-  admin, committed, eventually, fresh, never, newPool, pay, paying, pool, pooled, signal, value, watchedPool,
+  admin, committed, eventually, fresh, never, newPool, pay, paying, pool, pooled, value, watchedPool,
 } from './support.js';
 
 describe('once', () => {
@@ -101,7 +101,7 @@ describe('once', () => {
       [{ ttlMs: 0 }, /ttl must/], [{ isolation: 'serializable; COMMIT' }, /isolation must/], [{ retries: -1 }, /retries must/],
       [{ payload: '{"card": 4242' }, /^a payload.*must be JSON text, in UTF-8$/], [{ payload: Buffer.from([0x22, 0xff, 0x22]) }, /UTF-8/],
       [{ payload: ['\0'] }, /payload holds a NUL/], [{ payload: { a: NaN } }, /not finite/], [{ payload: new Map() }, /holds a Map/],
-      [{ payload: [1n] }, /holds a BigInt/],
+      [{ payload: [1n] }, /a BigInt/],
     ]) {
       await assert.rejects(once(pool, { ...request, ...change }, never), { name: 'InvalidArgumentError', message });
     }
@@ -139,29 +139,35 @@ describe('once', () => {
     assert.equal(String((await once(odd, request, never)).body), 'paid');
   });
 
-  it('answers a replay after one round trip, and ends a storm of them safely', async () => {
+  it('answers a replay after one round trip', async () => {
     const request = fresh();
     const [single, client] = await watchedPool((db) => once(db, request, paying(request)));
     let trips = 0;
     client.connection.on('readyForQuery', () => trips++);
-    const counts = [];
-    for (let i = 0; i < 5; i++) {
-      trips = 0;
-      assert.equal((await once(single, request, never)).outcome, 'replay');
-      const answered = trips;
-      await eventually(() => single.idleCount === 1);
-      counts.push([answered, trips]);
-    }
-    assert.deepEqual(counts, [[1, 2], [1, 2], [1, 2], [1, 1], [1, 1]]);
+    assert.deepEqual([(await once(single, request, never)).outcome, trips], ['replay', 1]);
+    await eventually(() => single.idleCount === 1);
+  });
 
-    const next = fresh();
-    const paid = signal();
-    await assert.rejects(once(single, next, async (tx) => {
-      paid.resolve(await pay(tx, next));
-      throw new Error('declined');
-    }), /declined/);
-    assert.equal((await paid).rowCount, 1);
-    await committed(next, 0, undefined);
+  it('answers a storm of replays together, each with its own response, and the rest as ever', async () => {
+    const requests = Array.from({ length: 40 }, (_, i) => fresh({ operation: `"${i}\\`, payload: [undefined, 'null', { i }][i % 3] }));
+    const [single, client] = await watchedPool((db) => Promise.all(requests.map((each, i) => once(db, each, () => ({ result: i })))));
+    const storm = async () => {
+      for (const request of requests.slice(0, 9)) await once(single, request, never);
+    };
+    await storm();
+    let trips = 0;
+    client.connection.on('readyForQuery', () => trips++);
+    const answers = await Promise.all(requests.map((request) => once(single, request, never)));
+    assert.deepEqual([answers.map(({ result }) => result), trips], [[...requests.keys()], 2]);
+
+    for (const [odd, expected] of [[{ ...requests[0], payload: 'null' }, 'mismatch'], [fresh({ key: 'k'.repeat(256) }), 'TooLargeError']]) {
+      await storm();
+      const next = fresh();
+      const outcomes = await Promise.all([requests[1], next, next, odd].map((request) =>
+        once(single, request, paying(request)).then(({ outcome }) => outcome, ({ name }) => name)));
+      assert.deepEqual(outcomes, ['replay', 'acquired', 'replay', expected]);
+      await committed(next, 1, 'completed');
+    }
   });
 
   it('prepares its statements only on a direct connection, and survives their loss', async () => {

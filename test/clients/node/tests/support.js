@@ -1,18 +1,18 @@
 // A database for this process, and ways to watch and disturb it.
 //
 // EDITION=portable connects as a role that may not create the extension.  DRIVER names the copy of pg,
-// PIPELINE=on makes it pipeline, and POOLED=on goes through PgBouncer.
+// PIPELINE=on makes it pipeline, and under with-pgbouncer it goes through that.
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { after } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { install } from 'pg-idempotency';
 
-const { EDITION = 'extension', DRIVER = 'pg', PIPELINE, POOLED, POOLER_PORT, PGPORT } = process.env;
+const { EDITION = 'extension', DRIVER = 'pg', PIPELINE, POOLER, PGHOST } = process.env;
 
 export const { default: pg } = await import(DRIVER);
 export const edition = EDITION;
-export const pooled = POOLED === 'on';
+export const pooled = POOLER !== undefined;
 
 const pools = [];
 after(() => Promise.all(pools.map((each) => each.ending || each.end())));
@@ -23,7 +23,7 @@ function track(options) {
   return created;
 }
 
-const superuser = track({ max: 1 });
+const superuser = track({ user: 'postgres', max: 1 });
 
 export async function createDatabase() {
   const name = `test_${randomUUID().slice(0, 8)}`;
@@ -34,7 +34,7 @@ export async function createDatabase() {
 export const config = {
   database: await createDatabase(),
   user: edition === 'portable' ? 'owner' : 'postgres',
-  port: Number(pooled ? POOLER_PORT : PGPORT),
+  host: POOLER ?? PGHOST,
   pipeline: PIPELINE === 'on',
 };
 
@@ -42,7 +42,7 @@ export const newPool = (options) => track({ ...config, ...options });
 export const pool = newPool();
 
 /** The superuser, past any pooler. */
-export const admin = track({ database: config.database });
+export const admin = track({ user: 'postgres', database: config.database });
 
 export const installation = await install(pool, { purged: true });
 await pool.query(`
@@ -85,11 +85,6 @@ export async function eventually(condition) {
 
 export function inDoubt({ key }) {
   return eventually(() => value('SELECT true FROM idempotency.in_doubt WHERE key = $1', [key]));
-}
-
-export function signal() {
-  let resolve;
-  return Object.assign(new Promise((settle) => (resolve = settle)), { resolve });
 }
 
 /** A connection of its own, which is closed with the test. */

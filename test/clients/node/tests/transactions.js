@@ -3,8 +3,7 @@ import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { ConnectionError, once, OutcomeUnknownError, TransactionEndedError, TransactionStateError } from 'pg-idempotency';
 import {
-  committed, config, connect, eventually, fresh, loseNextReply, never, newPool, pay, paying, pool, pooled, signal, terminate, value,
-  watchedPool,
+  committed, config, connect, eventually, fresh, loseNextReply, never, newPool, pay, paying, pool, pooled, terminate, value, watchedPool,
 } from './support.js';
 
 describe('a call ends only what it began', () => {
@@ -147,12 +146,12 @@ describe("the work's connection", () => {
 
   it('finishes what the work did not wait for, and takes a callback', async () => {
     const request = fresh();
-    const called = signal();
+    let called;
     await once(pool, request, (tx) => {
-      tx.query('SELECT $1::integer AS n', [7], (error, result) => called.resolve([error, result.rows]));
+      tx.query('SELECT $1::integer AS n', [7], (error, result) => (called = [error, result.rows]));
       pay(tx, request);
     });
-    assert.deepEqual(await called, [null, [{ n: 7 }]]);
+    assert.deepEqual(called, [null, [{ n: 7 }]]);
     await committed(request, 1, 'completed');
   });
 });
