@@ -39,7 +39,7 @@ sub read_entries ()
 
 sub name_of ($entry)
 {
-	return $entry->{target} // $entry->{table} // $entry->{chart};
+	return $entry->{target} // $entry->{table};
 }
 
 # A cell from each run as one: series become that of their medians.
@@ -111,6 +111,7 @@ my @entries = merge_runs(read_entries());
 my $runs    = max(1, map { $_->{runs} } @entries);
 my %series  = map { $_->{target} => $_->{series} } grep { $_->{target} } @entries;
 my @targets = map { +{ %{$_}, series => $series{ $_->{name} } } } targets();
+my ($charted) = grep { name_of($_) eq 'Payments a second from Node' } @entries;
 
 my @blocks = ('## Results');
 push @blocks, '**A tiny run, to test the benchmark: its figures mean nothing.**'
@@ -122,8 +123,8 @@ push @blocks,
   . ', with the lowest and highest in brackets.',
   table([ 'measure', 'ratio', 'must reach', 'goal', 'verdict' ],
 	map { target_row($_) } @targets),
-  '![Each ratio beside its must-reach and its goal](performance.svg)',
+  (map { "![$_->{table}](performance.svg)" } $charted // ()),
   map { ("### $_->{table}", table(@{ $_->{rows} })) } grep { $_->{table} } @entries;
 
 write_file('performance.md',  join("\n\n", @blocks) . "\n");
-write_file('performance.svg', chart(grep { $_->{series} } @targets));
+write_file('performance.svg', chart($charted->{table}, @{ $charted->{rows} })) if $charted;
