@@ -18,6 +18,8 @@ sub sql
 	return $node->safe_psql('postgres', $sql);
 }
 
+sql('CREATE FUNCTION public.echo(request jsonb) RETURNS jsonb RETURN request');
+
 # How many entries of the keys table's indexes a query reads.
 sub entries_read
 {
@@ -35,7 +37,7 @@ my $round = q{SELECT count(complete('%1$s', i::text, c.token)) AS completed,
                      count(first_time('%1$s', 'f' || i)) AS consumed,
                      count((SELECT fail('%1$s', 'x' || i, token) FROM claim('%1$s', 'x' || i, NULL, wait => '1 s'))) AS failed,
                      count((SELECT outcome FROM claim('%1$s', i::text, sha256('')))) AS refused,
-                     count((SELECT outcome FROM run('%1$s', 'r' || i, '1', 'jsonb_strip_nulls'))) AS ran
+                     count((SELECT outcome FROM run('%1$s', 'r' || i, '1', 'echo'))) AS ran
                 FROM generate_series(1, %2$d) i, claim('%1$s', i::text, NULL) c};
 sql(q{SELECT count(first_time('scope ' || i, lpad('k', 200))) FROM generate_series(1, 3000) i});
 for my $keys (30, 300)
@@ -62,7 +64,7 @@ for my $locked (300, 3000)
 	$holder->quit;
 }
 
-is( sql(q{BEGIN; SELECT count(*) FROM generate_series(1, 1000) i, run('many', i::text, '1', 'jsonb_strip_nulls');
+is( sql(q{BEGIN; SELECT count(*) FROM generate_series(1, 1000) i, run('many', i::text, '1', 'echo');
 		SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'}),
 	"1000\n33", 'the locks of run() do not grow with its calls');
 
@@ -72,7 +74,7 @@ sql(q{SELECT complete('s', 'large', token, body => (SELECT string_agg(sha256(int
 my $offset = -s $node->logfile;
 is( sql(q{SET work_mem = '64kB';
 		SELECT length(body) FROM claim('s', 'large', fingerprint('1'));
-		SELECT length(body), current_setting('work_mem') FROM run('s', 'large', '1', 'jsonb_strip_nulls')}),
+		SELECT length(body), current_setting('work_mem') FROM run('s', 'large', '1', 'echo')}),
 	"256000\n256000|64kB", 'a replay that is larger than work_mem');
 ok(!$node->log_contains(qr/temporary\ file/x, $offset), 'writes no temporary file');
 

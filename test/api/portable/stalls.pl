@@ -44,10 +44,12 @@ sub await_blocked
 	return wait_until($node, 'postgres', "SELECT count(*) = $count FROM pg_locks WHERE NOT granted");
 }
 
+sql('CREATE FUNCTION public.echo(request jsonb) RETURNS jsonb RETURN request');
+
 # A claim reads the policies between its look at the keys and its write.
 sql(qq{SELECT claim('s', 'released', NULL, token => $token); SELECT release('s', 'released', $token)});
 for my $call (q{claim('s', 'new', NULL)}, q{claim('s', 'released', NULL)}, q{first_time('s', 'message')},
-	q{run('s', 'job', '1', 'jsonb_strip_nulls')})
+	q{run('s', 'job', '1', 'echo')})
 {
 	my $gate = session('BEGIN');
 	$gate->query_safe('LOCK policies');
