@@ -71,6 +71,7 @@ class Transaction:
 
     __slots__ = (
         "conn",
+        "depth",
         "facts",
         "guard",
         "is_async",
@@ -81,7 +82,6 @@ class Transaction:
         "open",
         "outer",
         "prepares",
-        "savepoint",
     )
 
     def __init__(self, loan: Loan, is_async: bool, isolation: IsolationLevel | None) -> None:
@@ -123,15 +123,19 @@ class Transaction:
             if outer and outer not in _enclosing.get() and not (lender and lender is outer.guard):
                 raise TransactionStateError("another call is using this connection: share a pool")
             status = conn.pgconn.transaction_status
-            if conn.closed:
-                raise ConnectionLostError("the connection is closed")
-            if status == _INERROR:
-                raise TransactionStateError("the transaction has failed: roll it back first")
-            if conn.pgconn.pipeline_status or status not in (IDLE, _INTRANS):
+            if status not in (IDLE, _INTRANS) or conn.pgconn.pipeline_status:
+                if conn.closed:
+                    raise ConnectionLostError("the connection is closed")
+                if status == _INERROR:
+                    raise TransactionStateError("the transaction has failed: roll it back first")
                 raise TransactionStateError("the connection is in a pipeline, or in a statement")
             self.joined = status == _INTRANS
-            self.savepoint = f"pg_idempotency_{depth(conn)}"
+            self.depth = depth(conn)
             self.facts.holder = self
+
+    @property
+    def savepoint(self) -> str:
+        return f"pg_idempotency_{self.depth}"
 
     def _opening(self) -> Statement:
         if self.joined:
@@ -151,10 +155,10 @@ class Transaction:
         """A command on a savepoint that lies between the claim and the work."""
         return command(f"{verb} {self.savepoint}_work")
 
-    async def begin(self, statements: Sequence[Statement], values: Values) -> list[Row]:
+    def begin(self, statements: Sequence[Statement], values: Values) -> Awaitable[list[Row]]:
         batch = Batch(self.conn, [self._opening(), *statements], values, self.prepares)
         self.open = True
-        return await self._exchange(batch, commits=False)
+        return self._exchange(batch, commits=False)
 
     async def commit(
         self, statements: Sequence[Statement] = (), values: Values = _NO_VALUES, wrote: bool = True
@@ -186,11 +190,9 @@ class Transaction:
         try:
             if isinstance(conn, psycopg.Connection):
                 with conn.lock:
-                    conn.wait(batch.exchange())
-            else:
-                async with conn.lock:
-                    await conn.wait(batch.exchange())
-            return batch.rows()
+                    return conn.wait(batch.exchange())
+            async with conn.lock:
+                return await conn.wait(batch.exchange())
         except psycopg.OperationalError as error:
             if error.sqlstate:
                 raise

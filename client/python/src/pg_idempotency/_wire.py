@@ -19,7 +19,9 @@ from ._guard import Connection, prepared_names
 Row = list[Any]
 
 _BINARY = pq.Format.BINARY
-_SYNC = pq.ExecStatus.PIPELINE_SYNC
+_SYNC, _FAILED = pq.ExecStatus.PIPELINE_SYNC, pq.ExecStatus.FATAL_ERROR
+_DONE, _ROWS = pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK
+_CONNECTED = pq.ConnStatus.OK
 _READ, _READ_OR_WRITE = Wait.R, Wait.RW
 _serial = itertools.count(1)
 _NOT_INSTALLED = "pg_idempotency is not installed in this database: call install(db)"
@@ -60,7 +62,7 @@ class Statement:
 class Batch:
     """Statements that go out together.  After an error the server skips the rest."""
 
-    __slots__ = ("conn", "dumped", "encoding", "prepare", "results", "statements")
+    __slots__ = ("conn", "encoding", "prepare", "queries")
 
     def __init__(
         self,
@@ -72,78 +74,78 @@ class Batch:
         utf8 = conn.pgconn.parameter_status(b"client_encoding") == b"UTF8"
         self.encoding = "utf-8" if utf8 else conn.info.encoding
         self.conn = conn
-        self.statements = statements
-        self.dumped = [statement.dump(values, self.encoding) for statement in statements]
         self.prepare = prepare
-        self.results: list[PGresult] = []
+        self.queries = [
+            (statement, statement.dump(values, self.encoding) if statement.parameters else None)
+            for statement in statements
+        ]
 
-    def exchange(self) -> PQGen[None]:
-        """To be run by the connection's wait(), which blocks or awaits."""
+    def exchange(self) -> PQGen[list[Row]]:
+        """Returns the rows of all the statements, or raises the first error.
+
+        It is to be run by the connection's wait(), which blocks or awaits.
+        """
         pgconn = self.conn.pgconn
         pgconn.enter_pipeline_mode()
-        sent = self._send(pgconn)
+        preparing = self._send(pgconn)
         pgconn.pipeline_sync()
         while pgconn.flush():
             yield _READ_OR_WRITE
             pgconn.consume_input()
 
-        results = []
+        rows: list[Row] = []
+        failure = None
+        position = 0
         while True:
             while pgconn.is_busy():
                 if (yield _READ):
                     pgconn.consume_input()
             result = pgconn.get_result()
             if result is None:
-                if pgconn.status != pq.ConnStatus.OK:
+                if pgconn.status != _CONNECTED:
                     raise psycopg.OperationalError("the connection is closed")
-            elif result.status == _SYNC:
+                continue
+            status = result.status
+            if status == _SYNC:
                 break
-            else:
-                results.append(result)
+            if status == _ROWS:
+                rows += self._load(result)
+            elif status == _FAILED:
+                failure = failure or result
+            elif status == _DONE and position in preparing:
+                prepared_names(self.conn).update([preparing[position]])
+            position += 1
         pgconn.exit_pipeline_mode()
+        if failure:
+            raise self._error(failure)
+        return rows
 
-        # A failure to commit an implicit transaction is one result more.
-        for result, name in itertools.zip_longest(results, sent):
-            if name is None or result.status == pq.ExecStatus.FATAL_ERROR:
-                self.results.append(result)
-            elif result.status == pq.ExecStatus.COMMAND_OK:
-                prepared_names(self.conn).update([name])
-
-    def _send(self, pgconn: PGconn) -> list[tuple[Any, bytes] | None]:
-        """Has an entry for each result to come: the name that it prepares, or None."""
+    def _send(self, pgconn: PGconn) -> dict[int, tuple[Any, bytes]]:
+        """Returns the statements that it prepares, by the position of their results."""
         names = prepared_names(self.conn)
-        sent: list[tuple[Any, bytes] | None] = []
-        for statement, values in zip(self.statements, self.dumped, strict=True):
-            if self.prepare and statement.key:
-                name = names.get(statement.key)
-                if name is None:
-                    name = b"pg_idempotency_%d" % next(_serial)
-                    pgconn.send_prepare(name, statement.sql, statement.oids)
-                    sent.append((statement.key, name))
-                pgconn.send_query_prepared(name, values, statement.formats, _BINARY)
-            else:
+        preparing: dict[int, tuple[Any, bytes]] = {}
+        for position, (statement, values) in enumerate(self.queries):
+            if not (self.prepare and statement.key):
                 pgconn.send_query_params(
                     statement.sql, values, statement.oids, statement.formats, _BINARY
                 )
-            sent.append(None)
-        return sent
+                continue
+            name = names.get(statement.key)
+            if name is None:
+                name = b"pg_idempotency_%d" % next(_serial)
+                pgconn.send_prepare(name, statement.sql, statement.oids)
+                preparing[position + len(preparing)] = statement.key, name
+            pgconn.send_query_prepared(name, values, statement.formats, _BINARY)
+        return preparing
 
-    def rows(self) -> list[Row]:
-        """The rows of all the statements.  Raises the first error."""
+    def _load(self, result: PGresult) -> list[Row]:
         rows = []
-        encoding = self.encoding
-        for result in self.results:
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise self._error(result)
-            for row in range(result.ntuples):
-                rows.append(
-                    [
-                        None
-                        if (data := result.get_value(row, column)) is None
-                        else LOADERS[result.ftype(column)](data, encoding)
-                        for column in range(result.nfields)
-                    ]
-                )
+        for number in range(result.ntuples):
+            row: Row = [None] * result.nfields
+            for column in range(len(row)):
+                if (data := result.get_value(number, column)) is not None:
+                    row[column] = LOADERS[result.ftype(column)](data, self.encoding)
+            rows.append(row)
         return rows
 
     def _error(self, result: PGresult) -> Exception:
