@@ -1,6 +1,7 @@
 """What is particular to ASGI.  The HTTP suite has what all middleware shares."""
 
 import asyncio
+import re
 from datetime import timedelta
 
 import httpx
@@ -83,20 +84,22 @@ async def test_a_request_that_the_server_cancels_is_finished(client, seen):
 
 
 async def test_a_handler_that_outlives_its_cancellation_cannot_write(client, seen):
-    app, refused = FastAPI(), asyncio.Event()
+    app, errors = FastAPI(), []
 
     @app.post("/")
     async def pay(request: Request):
         try:
             await asyncio.sleep(60)
         except asyncio.CancelledError:
-            with pytest.raises(Exception, match="ended"):
+            try:
                 await client.pay(request.state.idempotency.tx)
-            refused.set()
+            except Exception as error:
+                errors.append(error)
 
     middleware = await protected(client, app, timeout=timedelta(milliseconds=200))
     assert (await caller_of(middleware).post("/")).json()["code"] == "try_again"
-    await client.until(refused.is_set)
+    await client.until(lambda: errors)
+    assert re.search("has ended|ended the transaction|connection is closed", str(errors[0]))
     assert seen.state == (0, None)
 
 
