@@ -1,7 +1,9 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.io.BufferedReader;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.io.InputStreamReader;
 import java.sql.Connection;
 import java.sql.DriverManager;
 import java.sql.PreparedStatement;
@@ -9,45 +11,75 @@ import java.sql.SQLException;
 import java.util.HexFormat;
 import java.util.concurrent.CancellationException;
 import java.util.stream.IntStream;
+import pgidempotency.Answer;
+import pgidempotency.IdempotencyClient;
+import pgidempotency.Request;
+import pgidempotency.Response;
 
-/** Sends the requests on stdin through the Java recipe.  See recipes.sh. */
+/** The jar and the 1.0 recipe, as Drivers.pm drives them. The call "runOnce" is the jar's. */
 final class Drive {
-    private static Idempotent.Response work(Connection conn, String key, String action)
-            throws SQLException {
-        try (PreparedStatement insert = conn.prepareStatement("INSERT INTO charges VALUES (?)")) {
+    private static final String OPERATION = "POST /payments";
+    private static final String RESULT = "{\"amount\": 149.99, \"note\": \"caf\u00e9\"}";
+
+    private Drive() {
+    }
+
+    private static byte[] pay(Connection db, String key) throws SQLException {
+        try (PreparedStatement insert = db.prepareStatement("INSERT INTO payments (tag) VALUES (?)")) {
             insert.setString(1, key);
             insert.execute();
         }
-        if (action.equals("throw")) {
-            throw new CancellationException();
+        if (key.startsWith("throw")) {
+            throw new CancellationException("as planned");
         }
         ByteArrayOutputStream body = new ByteArrayOutputStream();
         body.writeBytes("\\x41\\\\".getBytes(UTF_8));
         IntStream.range(0, 256).forEach(body::write);
-        return new Idempotent.Response(201, body.toByteArray());
+        return body.toByteArray();
     }
 
-    private static String send(Connection conn, String key, String action, String payload) {
-        try {
-            Idempotent.Answer answer = Idempotent.runOnce(
-                conn, "shop", key, "pay", payload, () -> work(conn, key, action));
-            String body = HexFormat.of().formatHex(answer.response().body());
-            return String.join(" ", answer.outcome(), "" + answer.response().status(),
-                body.isEmpty() ? "-" : body);
-        } catch (SQLException error) {
-            return "error " + error.getSQLState();
-        } catch (CancellationException error) {
-            return "thrown";
+    private static String line(Object outcome, int status, byte[] body, String result, boolean failed) {
+        return outcome + "\t" + status + "\t" + HexFormat.of().formatHex(body) + "\t" + result + "\t" + failed;
+    }
+
+    private static String send(Connection db, String call, String key, String payload) throws SQLException {
+        db.setAutoCommit(true);
+        if (call.equals("recipe")) {
+            var answer = Idempotent.runOnce(db, "shop", key, OPERATION, payload,
+                    () -> new Idempotent.Response(201, pay(db, key)));
+            return line(answer.outcome(), answer.response().status(), answer.response().body(), null, false);
         }
+        if (call.equals("runOnce")) {
+            var answer = pgidempotency.Idempotent.runOnce(db, "shop", key, OPERATION, payload,
+                    () -> new pgidempotency.Idempotent.Response(201, pay(db, key)));
+            return line(answer.outcome(), answer.response().status(), answer.response().body(), null, false);
+        }
+
+        IdempotencyClient client = IdempotencyClient.of(db);
+        Request request = Request.builder("shop", key).operation(OPERATION).payload(payload).build();
+        Answer answer = switch (call) {
+            case "once" -> client.once(request, tx -> Response.of(201, pay(tx, key)).withResult(RESULT));
+            case "fail" -> client.once(request, tx -> Response.of(402, pay(tx, key)).withResult(RESULT).asFailure());
+            case "external" -> client.onceExternal(request, it -> Response.of(201, it.derivedKey().toString()));
+            default -> client.run(request, "pay");
+        };
+        return line(answer.outcome(), answer.status(), answer.body(), answer.result(), answer.failed());
     }
 
     public static void main(String[] arguments) throws IOException, SQLException {
         String url = "jdbc:postgresql://127.0.0.1:" + System.getenv("PGPORT") + "/postgres";
-        try (Connection conn = DriverManager.getConnection(
-                url, System.getenv("PGUSER"), System.getenv("PGPASSWORD"))) {
-            for (String line : new String(System.in.readAllBytes(), UTF_8).split("\n")) {
+        BufferedReader input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+
+        try (Connection db = DriverManager.getConnection(url, System.getenv("PGUSER"), System.getenv("PGPASSWORD"))) {
+            for (String line = input.readLine(); line != null; line = input.readLine()) {
                 String[] fields = line.split("\t");
-                System.out.println(send(conn, fields[0], fields[1], fields[2]));
+                try {
+                    System.out.println(send(db, fields[0], fields[1], fields[2]));
+                } catch (SQLException error) {
+                    System.out.println("error\t" + error.getSQLState());
+                } catch (CancellationException error) {
+                    System.out.println("error\t" + error.getMessage());
+                }
             }
         }
     }

@@ -1,25 +1,36 @@
-// Sends the requests on stdin through the Node recipe.  See recipes.sh.
-
-import { readFileSync } from 'node:fs';
+// The Node package and the 1.0 recipe, as Drivers.pm drives them.
+import { createInterface } from 'node:readline';
 import pg from 'pg';
-import { runOnce } from '../../release/1.0/recipes/idempotent.mjs';
+import { once, onceExternal, run } from 'pg-idempotency';
+import { runOnce } from './idempotent.mjs';
 
-const failure = new Error('the work failed');
-const everyByte = Buffer.from([...Array(256).keys()]);
+const body = Buffer.from([...Buffer.from('\\x41\\\\'), ...Array(256).keys()]);
+const result = { amount: 149.99, note: 'café' };
 const client = new pg.Client();
 await client.connect();
 
-for (const line of readFileSync(0, 'utf8').trimEnd().split('\n')) {
-  const [key, action, payload] = line.split('\t');
+async function pay(db, key) {
+  await db.query('INSERT INTO payments (tag) VALUES ($1)', [key]);
+  if (key.startsWith('throw')) throw new Error('as planned');
+  return { status: 201, body, result };
+}
+
+const calls = {
+  once: (request) => once(client, request, (tx) => pay(tx, request.key)),
+  fail: (request) => once(client, request, async (tx) => ({ ...await pay(tx, request.key), status: 402, failed: true })),
+  external: (request) => onceExternal(client, request, ({ derivedKey }) => ({ status: 201, body: derivedKey })),
+  run: (request) => run(client, request, 'pay'),
+  recipe: ({ scope, key, operation, payload }) => runOnce(client, scope, key, operation, payload, () => pay(client, key)),
+};
+
+for await (const line of createInterface(process.stdin)) {
+  const [call, key, payload] = line.split('\t');
   try {
-    const answer = await runOnce(client, 'shop', key, 'pay', payload, async () => {
-      await client.query('INSERT INTO charges VALUES ($1)', [key]);
-      if (action === 'throw') throw failure;
-      return { status: 201, body: Buffer.concat([Buffer.from('\\x41\\\\'), everyByte]) };
-    });
-    console.log(`${answer.outcome} ${answer.status} ${answer.body.toString('hex') || '-'}`);
+    const answer = await calls[call]({ scope: 'shop', key, operation: 'POST /payments', payload });
+    const { outcome, status, failed = false } = answer;
+    console.log([outcome, status, answer.body.toString('hex'), JSON.stringify(answer.result ?? null), failed].join('\t'));
   } catch (error) {
-    console.log(error === failure ? 'thrown' : `error ${error.code}`);
+    console.log(`error\t${error.code ?? error.message}`);
   }
 }
 await client.end();

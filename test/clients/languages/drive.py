@@ -1,33 +1,45 @@
-"""Sends the requests on stdin through the Python recipe.  See recipes.sh."""
+"""The Python package and the 1.0 recipe, as Drivers.pm drives them."""
 
+import json
 import sys
+from dataclasses import replace
 
 import psycopg
 from idempotent import run_once
 
+from pg_idempotency import Answer, Response, once, once_external, run
 
-class WorkFailed(Exception):
-    pass
-
-
-def main() -> None:
-    with psycopg.connect(autocommit=True) as conn:
-        for line in sys.stdin:
-            key, action, payload = line.rstrip("\n").split("\t")
-
-            def work() -> tuple[int, bytes]:
-                conn.execute("INSERT INTO charges VALUES (%s)", (key,))
-                if action == "throw":
-                    raise WorkFailed
-                return 201, b"\\x41\\\\" + bytes(range(256))
-
-            try:
-                answer = run_once(conn, "shop", key, "pay", payload, work)
-                print(answer.outcome, answer.status, answer.body.hex() or "-")
-            except psycopg.Error as error:
-                print("error", error.sqlstate)
-            except WorkFailed:
-                print("thrown")
+PAID = Response(201, b"\\x41\\\\" + bytes(range(256)), {"amount": 149.99, "note": "café"})
 
 
-main()
+def send(conn, call, key, payload):
+    def pay(db):
+        db.execute("INSERT INTO payments (tag) VALUES (%s)", [key])
+        if key.startswith("throw"):
+            raise RuntimeError("as planned")
+        return PAID
+
+    request = {"scope": "shop", "key": key, "operation": "POST /payments", "payload": payload}
+    match call:
+        case "once":
+            return once(conn, **request, work=pay)
+        case "fail":
+            return once(conn, **request, work=lambda tx: replace(pay(tx), status=402, failed=True))
+        case "external":
+            return once_external(
+                conn, **request, work=lambda it: Response(201, str(it.derived_key))
+            )
+        case "run":
+            return run(conn, **request, work="pay")
+        case _:
+            return Answer(*run_once(conn, **request, work=lambda: (201, pay(conn).body)))
+
+
+with psycopg.connect(autocommit=True) as connection:
+    for line in sys.stdin:
+        try:
+            answer = send(connection, *line.rstrip("\n").split("\t"))
+            stored = json.dumps(answer.result), json.dumps(answer.failed)
+            print(answer.outcome, answer.status, answer.body.hex(), *stored, sep="\t", flush=True)
+        except (psycopg.Error, RuntimeError) as error:
+            print("error", getattr(error, "sqlstate", error), sep="\t", flush=True)
