@@ -43,8 +43,8 @@ sub drive ($name, $flow, $milliseconds)
 	my ($output, $input) = @{
 		$drivers{$name} //= do {
 			local $ENV{PGOPTIONS} = "$INDEX_PLANS -c synchronous_commit=on";
-			open2(my $from, my $to, 'node', "$PROJECT/driver.js", $name);
-			[ $from, $to ];
+			my $pid = open2(my $from, my $to, 'node', "$PROJECT/driver.js", $name);
+			[ $from, $to, $pid ];
 		}
 	};
 	say {$input} "$flow $milliseconds";
@@ -82,6 +82,13 @@ sub turn ($contender, $)
 my @order = (@PROTECTED, 'unprotected');
 rounds('warming up', scaled(1, 0), \@order, \&turn);
 my $rates = rounds('from Node', scaled(9, 1), \@order, \&turn);
+
+# They must end before Redis does.
+for my $driver (values %drivers)
+{
+	close $driver->[1];
+	waitpid $driver->[2], 0;
+}
 
 my @ratios;
 for my $call (qw(run once))
