@@ -8,10 +8,25 @@
 
 #define FIRST_TIME_WAIT_MS 5000
 
+/* The caller of pgidem_run_external() may go on using the token that it gave.
+ */
+static const char *
+owners_token(const pgidem *db, const char *token)
+{
+	const TokenAlias *alias = &db->session->last_owner;
+
+	return pgi_is_alias(alias, token) ? alias->token : token;
+}
+
 pgidem_error
 pgidem_claim(pgidem *db, const pgidem_request *request, pgidem_result **result)
 {
 	Call call;
+
+	/* Sent as it is, a token stands for itself again. */
+	if (request != NULL &&
+		pgi_is_alias(&db->session->last_owner, request->token))
+		db->session->last_owner.token[0] = '\0';
 
 	pgi_claim_call(&call, request);
 	return pgi_fetch_result(db, &call, result);
@@ -33,7 +48,8 @@ pgidem_complete(pgidem *db, const char *scope, const char *key,
 {
 	Call call;
 
-	pgi_finish_call(&call, STMT_COMPLETE, scope, key, token, response);
+	pgi_finish_call(&call, STMT_COMPLETE, scope, key, owners_token(db, token),
+					response);
 	return pgi_execute(db, &call, NULL);
 }
 
@@ -43,7 +59,8 @@ pgidem_fail(pgidem *db, const char *scope, const char *key, const char *token,
 {
 	Call call;
 
-	pgi_finish_call(&call, STMT_FAIL, scope, key, token, response);
+	pgi_finish_call(&call, STMT_FAIL, scope, key, owners_token(db, token),
+					response);
 	return pgi_execute(db, &call, NULL);
 }
 
@@ -54,7 +71,7 @@ pgidem_release(pgidem *db, const char *scope, const char *key,
 	Call call;
 
 	pgi_start_with_key(&call, STMT_RELEASE, scope, key);
-	pgi_add_token(&call, token);
+	pgi_add_token(&call, owners_token(db, token));
 	return pgi_execute(db, &call, NULL);
 }
 
@@ -65,7 +82,7 @@ pgidem_checkpoint(pgidem *db, const char *scope, const char *key,
 	Call call;
 
 	pgi_start_with_key(&call, STMT_CHECKPOINT, scope, key);
-	pgi_add_token(&call, token);
+	pgi_add_token(&call, owners_token(db, token));
 	pgi_add_json(&call, json);
 	return pgi_execute(db, &call, NULL);
 }
@@ -78,7 +95,7 @@ pgidem_extend(pgidem *db, const char *scope, const char *key,
 	char value[8];
 
 	pgi_start_with_key(&call, STMT_EXTEND, scope, key);
-	pgi_add_token(&call, token);
+	pgi_add_token(&call, owners_token(db, token));
 	pgi_add_interval(&call, lease_ms);
 	pgi_fetch_value(db, &call, value, sizeof(value));
 	if (deadline != NULL)

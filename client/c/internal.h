@@ -133,6 +133,13 @@ extern const Statement pgi_statements[STMT_COUNT];
 
 /* session.c */
 
+/* A token given to pgidem_run_external(), and the one sent in its place. */
+typedef struct TokenAlias
+{
+	unsigned char callers_token[UUID_BYTES];
+	char token[PGIDEM_UUID_SIZE]; /* "" if there is none */
+} TokenAlias;
+
 typedef enum Route
 {
 	ROUTE_UNKNOWN,
@@ -160,15 +167,12 @@ typedef struct Session
 	unsigned transactions_ended;
 	bool rolled_back; /* a ROLLBACK was seen, perhaps only to a savepoint */
 
-	/* A claim of pgidem_run_external() for which no callback has run. */
-	struct
-	{
-		unsigned char callers_token[UUID_BYTES];
-		char token[PGIDEM_UUID_SIZE]; /* "" if there is none */
-	} unused_claim;
+	TokenAlias unused_claim; /* sent, and no callback has run for it */
+	TokenAlias last_owner;	 /* that of the latest callback */
 } Session;
 
 Session *pgi_session_of(PGconn *conn);
+bool pgi_is_alias(const TokenAlias *alias, const char *token);
 void pgi_forget_statements(Session *session);
 void pgi_note_notice(Session *session, const PGresult *notice);
 

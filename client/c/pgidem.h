@@ -310,7 +310,8 @@ pgidem_error pgidem_run(pgidem *db, const pgidem_request *request,
  * With request->token set, a claim whose reply was lost can be sent again on
  * the same PGconn, after PQreset().  Once the callback has run, the same
  * request is a mere duplicate.  To that end the key gets a token other than
- * yours: for the owner's calls, use pgidem_result_token().
+ * yours.  On this PGconn the owner's calls still take yours; on any other, use
+ * pgidem_result_token().
  */
 pgidem_error pgidem_run_external(pgidem *db, const pgidem_request *request,
 								 pgidem_callback callback, void *arg,

@@ -2,8 +2,6 @@
  * run_external.c
  *		Claim, work and finish in one call, for work outside the database.
  */
-#include <string.h>
-
 #include "internal.h"
 
 /*
@@ -69,26 +67,23 @@ settle(pgidem *db, const pgidem_request *request, pgidem_result *claim,
 /*
  * A token that is sent again acquires its key again, and the server cannot
  * know whether a callback ran in between.  So the caller's token only names a
- * secret one, which the connection forgets before any callback runs.
+ * secret one, which the connection sends in no claim once a callback has run.
  */
 static pgidem_error
 replace_token(pgidem *db, pgidem_request *request)
 {
-	Session *session = db->session;
-	unsigned char token[UUID_BYTES];
+	TokenAlias *alias = &db->session->unused_claim;
 
-	if (!pgi_parse_uuid(request->token, token))
-		return pgi_error(db, PGIDEM_ERR_INVALID, "token is not a UUID");
-
-	if (session->unused_claim.token[0] == '\0' ||
-		memcmp(session->unused_claim.callers_token, token, UUID_BYTES) != 0)
+	if (!pgi_is_alias(alias, request->token))
 	{
-		memcpy(session->unused_claim.callers_token, token, UUID_BYTES);
-		if (pgidem_uuid4(session->unused_claim.token) != PGIDEM_OK)
+		alias->token[0] = '\0';
+		if (!pgi_parse_uuid(request->token, alias->callers_token))
+			return pgi_error(db, PGIDEM_ERR_INVALID, "token is not a UUID");
+		if (pgidem_uuid4(alias->token) != PGIDEM_OK)
 			return pgi_error(db, PGIDEM_ERR_SYSTEM,
 							 "could not generate a random token");
 	}
-	request->token = session->unused_claim.token;
+	request->token = alias->token;
 	return PGIDEM_OK;
 }
 
@@ -111,7 +106,10 @@ pgidem_run_external(pgidem *db, const pgidem_request *request,
 	if (claim != NULL && claim->outcome == PGIDEM_ACQUIRED)
 	{
 		if (sent.token != NULL)
+		{
+			db->session->last_owner = db->session->unused_claim;
 			db->session->unused_claim.token[0] = '\0';
+		}
 		settle(db, &sent, claim, callback(db, claim, arg));
 	}
 

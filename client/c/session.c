@@ -13,6 +13,17 @@
 
 #include "internal.h"
 
+/* Whether a caller's token, which may be NULL, is the alias's. */
+bool
+pgi_is_alias(const TokenAlias *alias, const char *token)
+{
+	unsigned char bytes[UUID_BYTES];
+
+	return alias->token[0] != '\0' && token != NULL &&
+		   pgi_parse_uuid(token, bytes) &&
+		   memcmp(alias->callers_token, bytes, UUID_BYTES) == 0;
+}
+
 void
 pgi_forget_statements(Session *session)
 {

@@ -59,6 +59,24 @@ START_TEST(a_token_never_runs_the_callback_again)
 }
 END_TEST
 
+START_TEST(the_owners_calls_take_the_callers_token)
+{
+	Work work = {.verdict = PGIDEM_ABORT};
+
+	request.token = A_TOKEN;
+	ck_error(pgidem_run_external(db, &request, call_gateway, &work, NULL),
+			 PGIDEM_ERR_ABORTED);
+	ck_ok(pgidem_run_external(db, &request, call_gateway, &work, NULL));
+	ck_ok(pgidem_extend(db, request.scope, request.key, A_TOKEN, 0, NULL));
+	ck_ok(pgidem_checkpoint(db, request.scope, request.key, A_TOKEN, "1"));
+	ck_ok(pgidem_release(db, request.scope, request.key, A_TOKEN));
+
+	ck_ok(pgidem_claim(db, &request, NULL));
+	ck_ok(pgidem_complete(db, request.scope, request.key, A_TOKEN, NULL));
+	ck_assert_int_eq(work.calls, 1);
+}
+END_TEST
+
 START_TEST(a_release_frees_the_key_and_drops_the_writes)
 {
 	Work work = {.verdict = PGIDEM_RELEASE, .before = "BEGIN"};
@@ -159,6 +177,7 @@ external_tests(void)
 		tests, a_conflict_repeats_neither_the_call_nor_the_finish, 0, 2);
 	tcase_add_loop_test(tests, already_recorded_is_a_success, 0, 2);
 	tcase_add_loop_test(tests, a_token_never_runs_the_callback_again, 0, 2);
+	tcase_add_test(tests, the_owners_calls_take_the_callers_token);
 	tcase_add_test(tests, an_unknown_outcome_keeps_the_key);
 	tcase_add_test(tests, a_release_frees_the_key_and_drops_the_writes);
 	tcase_add_test(tests,
