@@ -116,14 +116,14 @@ my ($charted) = grep { name_of($_) eq 'Payments a second from Node' } @entries;
 my @blocks = ('## Results');
 push @blocks, '**A tiny run, to test the benchmark: its figures mean nothing.**'
   if $ENV{BENCH_SCALE} eq 'tiny';
-push @blocks, "**These sections failed: @ARGV.**" if @ARGV;
+push @blocks, "**These sections failed: @{[ uniq @ARGV ]}.**" if @ARGV;
+push @blocks, "![$charted->{table}](performance.svg)" if $charted;
 push @blocks,
   machine() . "\nEach figure is the median of "
   . ($runs > 1 ? "$runs whole runs" : 'its rounds')
   . ', with the lowest and highest in brackets.',
   table([ 'measure', 'ratio', 'must reach', 'goal', 'verdict' ],
 	map { target_row($_) } @targets),
-  (map { "![$_->{table}](performance.svg)" } $charted // ()),
   map { ("### $_->{table}", table(@{ $_->{rows} })) } grep { $_->{table} } @entries;
 
 write_file('performance.md',  join("\n\n", @blocks) . "\n");
