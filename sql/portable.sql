@@ -912,11 +912,30 @@ COMMENT ON FUNCTION idempotency._apply_acquire IS 'internal: a record as it is o
 COMMENT ON FUNCTION idempotency._answer IS 'internal: the claim_result for an outcome';
 
 -- Nearly every call finds no row, a finished row that matches, or its own claim.
--- This function, _request(), claim() and complete() deal with just those cases as
--- the machine would, and leave it the rest.
+-- _acquire_at_once(), _request(), claim() and complete() deal with just those cases
+-- as the machine would, and leave it the rest.
 --
--- PL/pgSQL prepares each expression afresh in each transaction, and a call costs
--- as much as several.  So these shortcuts have few of either, and no _record.
+-- PL/pgSQL prepares each expression afresh in each transaction that reaches it, and
+-- a call costs as much as several.  So these shortcuts have few of either, and no
+-- _record.  What they share is in SQL, which the planner inlines.
+
+-- Announce a key that had no row in a snapshot; false if inserting it might wait.
+CREATE OR REPLACE FUNCTION idempotency._reserve(scope text, key text, snapshot bytea) RETURNS boolean
+    RETURN NOT idempotency._keeps_snapshot()
+       -- The first branch is what _announce() does for a transaction's first key.
+       AND CASE WHEN nullif(current_setting('idempotency_portable.keys_locked', true), '') IS NULL
+                 AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key))
+                THEN set_config('idempotency_portable.keys_locked', '1', true) IS NOT NULL
+                ELSE idempotency._announce(scope, key) END
+       AND NOT idempotency._batch_is_open(idempotency._batch_lock(scope))
+       -- If anything committed before we had the lock, it may have been this key,
+       -- and the insert would wait for an owner who is finishing it.
+       AND ((idempotency._snapshot() = snapshot) IS TRUE OR NOT idempotency._has_row(scope, key));
+
+-- A ttl or lease: the policy's, else the setting's, else the fallback.
+CREATE OR REPLACE FUNCTION idempotency._term(name text, policy interval, fallback interval) RETURNS interval STABLE
+    RETURN coalesce(idempotency._duration(name, coalesce(
+               policy, nullif(current_setting('idempotency.default_' || name, true), '')::interval)), fallback);
 
 -- Acquire a key that had no row in a snapshot; NULL if anything is in the way.
 CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
@@ -929,27 +948,13 @@ DECLARE
     policy_lease interval;
     at timestamptz;
 BEGIN
-    -- The first branch is what _announce() does for a transaction's first key.
-    IF idempotency._keeps_snapshot()
-       OR NOT (CASE WHEN nullif(current_setting('idempotency_portable.keys_locked', true), '') IS NULL
-                     AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key))
-                    THEN set_config('idempotency_portable.keys_locked', '1', true) IS NOT NULL
-                    ELSE idempotency._announce(scope, key) END)
-       OR idempotency._batch_is_open(idempotency._batch_lock(scope)) THEN
-        RETURN NULL;
-    END IF;
-
-    -- If anything committed before we had the lock, it may have been this key,
-    -- and the insert would wait for an owner who is finishing it.
-    IF (idempotency._snapshot() = snapshot) IS NOT TRUE AND idempotency._has_row(scope, key) THEN
+    IF NOT idempotency._reserve(scope, key, snapshot) THEN
         RETURN NULL;
     END IF;
 
     SELECT p.ttl, p.lease INTO policy_ttl, policy_lease FROM idempotency.policies p WHERE p.operation = operation;
-    ttl := coalesce(ttl, idempotency._duration('ttl', coalesce(
-               policy_ttl, nullif(current_setting('idempotency.default_ttl', true), '')::interval)), '24 h');
-    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._duration('lease', coalesce(
-                 policy_lease, nullif(current_setting('idempotency.default_lease', true), '')::interval)), '60 s') END;
+    ttl := coalesce(ttl, idempotency._term('ttl', policy_ttl, '24 h'));
+    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._term('lease', policy_lease, '60 s')) END;
     token := coalesce(token, gen_random_uuid());
     at := clock_timestamp();
 
@@ -965,6 +970,8 @@ BEGIN
             NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result END;
 END $$;
 
+COMMENT ON FUNCTION idempotency._reserve IS 'internal: announce a new key, and see that nothing stands in its way';
+COMMENT ON FUNCTION idempotency._term IS 'internal: the ttl or lease of a new key that was given none';
 COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: acquire a new key that nothing stands in the way of';
 
 -- Carry out a decision to acquire a key that has no row.  NULL if it has one now.
@@ -1133,7 +1140,7 @@ BEGIN
 
     -- The shortcuts: see _acquire_at_once().
     IF call <> 'verify' AND NOT idempotency._has_citus() THEN
-        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
     snapshot := idempotency._snapshot();
     SELECT k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
@@ -1188,32 +1195,54 @@ CREATE OR REPLACE FUNCTION idempotency.claim(
 DECLARE
     snapshot bytea;
     seen record;
-    answer idempotency.claim_result;
+    new_ttl interval;
+    new_lease interval;
+    at timestamptz;
+    expiry timestamptz;
 BEGIN
-    -- The plainest claim is spared even the call of _request().
+    -- The plainest claim is spared even the calls of _request() and _acquire_at_once().
     IF scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL
        AND greatest(octet_length(scope), octet_length(key), octet_length(operation)) <= 255
        AND coalesce(octet_length(fingerprint), 32) = 32 AND subject IS NULL AND coalesce(ttl, lease, wait) IS NULL
        AND current_setting('transaction_read_only') = 'off' AND NOT idempotency._has_citus() THEN
-        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
         snapshot := idempotency._snapshot();
         SELECT k.xmax, k.erased, k.operation, k.fingerprint, k.attempt, k.state, k.result, k.status, k.body,
                k.created_at, k.expires_at
           INTO seen FROM idempotency.idempotency_keys k
          WHERE k.scope = scope AND k.key = key
            AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
-        IF NOT FOUND THEN
-            answer := idempotency._acquire_at_once('claim', scope, key, fingerprint, operation,
-                                                   NULL, NULL, takeover, NULL, token, snapshot);
-            IF answer.outcome IS NOT NULL THEN
-                RETURN NEXT answer;
+        IF FOUND THEN
+            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0' AND seen.operation = operation
+               AND seen.fingerprint IS NOT DISTINCT FROM fingerprint AND seen.expires_at > clock_timestamp() THEN
+                RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
+                                NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
                 RETURN;
             END IF;
-        ELSIF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0' AND seen.operation = operation
-              AND seen.fingerprint IS NOT DISTINCT FROM fingerprint AND seen.expires_at > clock_timestamp() THEN
-            RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
-                            NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
-            RETURN;
+        ELSIF idempotency._reserve(scope, key, snapshot) THEN
+            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p WHERE p.operation = operation;
+            IF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
+                     OR current_setting('idempotency.default_lease', true) <> '' THEN
+                new_ttl := idempotency._term('ttl', new_ttl, '24 h');
+                new_lease := idempotency._term('lease', new_lease, '60 s');
+            ELSE
+                new_ttl := '24 h';
+                new_lease := '60 s';
+            END IF;
+            token := coalesce(token, gen_random_uuid());
+            at := clock_timestamp();
+            expiry := at + new_lease + new_ttl;
+            INSERT INTO idempotency.idempotency_keys
+                   (scope, key, operation, fingerprint, token, attempt, takeover, erased,
+                    state, created_at, purge_after, lease_until, expires_at)
+            VALUES (scope, key, operation, fingerprint, token, 1, takeover, false,
+                    'processing', at, date_bin('1 s', at + new_ttl, timestamptz 'epoch'), at + new_lease, expiry)
+            ON CONFLICT DO NOTHING;
+            IF FOUND THEN
+                RETURN NEXT ROW('acquired', token, 1, 'processing', NULL, NULL, NULL, NULL, NULL, at, expiry)
+                            ::idempotency.claim_result;
+                RETURN;
+            END IF;
         END IF;
     END IF;
     RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
@@ -1431,11 +1460,11 @@ DECLARE
 BEGIN
     -- The shortcut for a small result.  Only good arguments find a row, and one
     -- that nobody has locked is not waited for.  In UTC a day has 24 hours.
-    IF idempotency._json_size(result) + coalesce(octet_length(body), 0)
+    IF coalesce(pg_column_size(result #> '{}'), 0) + coalesce(octet_length(body), 0)
        <= least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
-       AND NOT current_setting('transaction_read_only')::boolean THEN
+       AND current_setting('transaction_read_only') = 'off' THEN
         IF NOT idempotency._has_citus() THEN
-            LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+            LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
         END IF;
         at := clock_timestamp();
         UPDATE idempotency.idempotency_keys k

@@ -1,9 +1,28 @@
 -- Nearly every call finds no row, a finished row that matches, or its own claim.
--- This function, _request(), claim() and complete() deal with just those cases as
--- the machine would, and leave it the rest.
+-- _acquire_at_once(), _request(), claim() and complete() deal with just those cases
+-- as the machine would, and leave it the rest.
 --
--- PL/pgSQL prepares each expression afresh in each transaction, and a call costs
--- as much as several.  So these shortcuts have few of either, and no _record.
+-- PL/pgSQL prepares each expression afresh in each transaction that reaches it, and
+-- a call costs as much as several.  So these shortcuts have few of either, and no
+-- _record.  What they share is in SQL, which the planner inlines.
+
+-- Announce a key that had no row in a snapshot; false if inserting it might wait.
+CREATE OR REPLACE FUNCTION idempotency._reserve(scope text, key text, snapshot bytea) RETURNS boolean
+    RETURN NOT idempotency._keeps_snapshot()
+       -- The first branch is what _announce() does for a transaction's first key.
+       AND CASE WHEN nullif(current_setting('idempotency_portable.keys_locked', true), '') IS NULL
+                 AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key))
+                THEN set_config('idempotency_portable.keys_locked', '1', true) IS NOT NULL
+                ELSE idempotency._announce(scope, key) END
+       AND NOT idempotency._batch_is_open(idempotency._batch_lock(scope))
+       -- If anything committed before we had the lock, it may have been this key,
+       -- and the insert would wait for an owner who is finishing it.
+       AND ((idempotency._snapshot() = snapshot) IS TRUE OR NOT idempotency._has_row(scope, key));
+
+-- A ttl or lease: the policy's, else the setting's, else the fallback.
+CREATE OR REPLACE FUNCTION idempotency._term(name text, policy interval, fallback interval) RETURNS interval STABLE
+    RETURN coalesce(idempotency._duration(name, coalesce(
+               policy, nullif(current_setting('idempotency.default_' || name, true), '')::interval)), fallback);
 
 -- Acquire a key that had no row in a snapshot; NULL if anything is in the way.
 CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
@@ -16,27 +35,13 @@ DECLARE
     policy_lease interval;
     at timestamptz;
 BEGIN
-    -- The first branch is what _announce() does for a transaction's first key.
-    IF idempotency._keeps_snapshot()
-       OR NOT (CASE WHEN nullif(current_setting('idempotency_portable.keys_locked', true), '') IS NULL
-                     AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key))
-                    THEN set_config('idempotency_portable.keys_locked', '1', true) IS NOT NULL
-                    ELSE idempotency._announce(scope, key) END)
-       OR idempotency._batch_is_open(idempotency._batch_lock(scope)) THEN
-        RETURN NULL;
-    END IF;
-
-    -- If anything committed before we had the lock, it may have been this key,
-    -- and the insert would wait for an owner who is finishing it.
-    IF (idempotency._snapshot() = snapshot) IS NOT TRUE AND idempotency._has_row(scope, key) THEN
+    IF NOT idempotency._reserve(scope, key, snapshot) THEN
         RETURN NULL;
     END IF;
 
     SELECT p.ttl, p.lease INTO policy_ttl, policy_lease FROM idempotency.policies p WHERE p.operation = operation;
-    ttl := coalesce(ttl, idempotency._duration('ttl', coalesce(
-               policy_ttl, nullif(current_setting('idempotency.default_ttl', true), '')::interval)), '24 h');
-    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._duration('lease', coalesce(
-                 policy_lease, nullif(current_setting('idempotency.default_lease', true), '')::interval)), '60 s') END;
+    ttl := coalesce(ttl, idempotency._term('ttl', policy_ttl, '24 h'));
+    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._term('lease', policy_lease, '60 s')) END;
     token := coalesce(token, gen_random_uuid());
     at := clock_timestamp();
 
@@ -52,4 +57,6 @@ BEGIN
             NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result END;
 END $$;
 
+COMMENT ON FUNCTION idempotency._reserve IS 'internal: announce a new key, and see that nothing stands in its way';
+COMMENT ON FUNCTION idempotency._term IS 'internal: the ttl or lease of a new key that was given none';
 COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: acquire a new key that nothing stands in the way of';

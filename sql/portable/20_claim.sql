@@ -164,7 +164,7 @@ BEGIN
 
     -- The shortcuts: see _acquire_at_once().
     IF call <> 'verify' AND NOT idempotency._has_citus() THEN
-        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
     snapshot := idempotency._snapshot();
     SELECT k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)

@@ -11,32 +11,54 @@ CREATE OR REPLACE FUNCTION idempotency.claim(
 DECLARE
     snapshot bytea;
     seen record;
-    answer idempotency.claim_result;
+    new_ttl interval;
+    new_lease interval;
+    at timestamptz;
+    expiry timestamptz;
 BEGIN
-    -- The plainest claim is spared even the call of _request().
+    -- The plainest claim is spared even the calls of _request() and _acquire_at_once().
     IF scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL
        AND greatest(octet_length(scope), octet_length(key), octet_length(operation)) <= 255
        AND coalesce(octet_length(fingerprint), 32) = 32 AND subject IS NULL AND coalesce(ttl, lease, wait) IS NULL
        AND current_setting('transaction_read_only') = 'off' AND NOT idempotency._has_citus() THEN
-        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
         snapshot := idempotency._snapshot();
         SELECT k.xmax, k.erased, k.operation, k.fingerprint, k.attempt, k.state, k.result, k.status, k.body,
                k.created_at, k.expires_at
           INTO seen FROM idempotency.idempotency_keys k
          WHERE k.scope = scope AND k.key = key
            AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
-        IF NOT FOUND THEN
-            answer := idempotency._acquire_at_once('claim', scope, key, fingerprint, operation,
-                                                   NULL, NULL, takeover, NULL, token, snapshot);
-            IF answer.outcome IS NOT NULL THEN
-                RETURN NEXT answer;
+        IF FOUND THEN
+            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0' AND seen.operation = operation
+               AND seen.fingerprint IS NOT DISTINCT FROM fingerprint AND seen.expires_at > clock_timestamp() THEN
+                RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
+                                NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
                 RETURN;
             END IF;
-        ELSIF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0' AND seen.operation = operation
-              AND seen.fingerprint IS NOT DISTINCT FROM fingerprint AND seen.expires_at > clock_timestamp() THEN
-            RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
-                            NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
-            RETURN;
+        ELSIF idempotency._reserve(scope, key, snapshot) THEN
+            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p WHERE p.operation = operation;
+            IF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
+                     OR current_setting('idempotency.default_lease', true) <> '' THEN
+                new_ttl := idempotency._term('ttl', new_ttl, '24 h');
+                new_lease := idempotency._term('lease', new_lease, '60 s');
+            ELSE
+                new_ttl := '24 h';
+                new_lease := '60 s';
+            END IF;
+            token := coalesce(token, gen_random_uuid());
+            at := clock_timestamp();
+            expiry := at + new_lease + new_ttl;
+            INSERT INTO idempotency.idempotency_keys
+                   (scope, key, operation, fingerprint, token, attempt, takeover, erased,
+                    state, created_at, purge_after, lease_until, expires_at)
+            VALUES (scope, key, operation, fingerprint, token, 1, takeover, false,
+                    'processing', at, date_bin('1 s', at + new_ttl, timestamptz 'epoch'), at + new_lease, expiry)
+            ON CONFLICT DO NOTHING;
+            IF FOUND THEN
+                RETURN NEXT ROW('acquired', token, 1, 'processing', NULL, NULL, NULL, NULL, NULL, at, expiry)
+                            ::idempotency.claim_result;
+                RETURN;
+            END IF;
         END IF;
     END IF;
     RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,

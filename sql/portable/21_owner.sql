@@ -102,11 +102,11 @@ DECLARE
 BEGIN
     -- The shortcut for a small result.  Only good arguments find a row, and one
     -- that nobody has locked is not waited for.  In UTC a day has 24 hours.
-    IF idempotency._json_size(result) + coalesce(octet_length(body), 0)
+    IF coalesce(pg_column_size(result #> '{}'), 0) + coalesce(octet_length(body), 0)
        <= least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
-       AND NOT current_setting('transaction_read_only')::boolean THEN
+       AND current_setting('transaction_read_only') = 'off' THEN
         IF NOT idempotency._has_citus() THEN
-            LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+            LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
         END IF;
         at := clock_timestamp();
         UPDATE idempotency.idempotency_keys k
