@@ -5,7 +5,7 @@ use warnings;
 use FindBin;
 use lib "$FindBin::RealBin/lib";
 
-use CitusTest qw(citus_is_installed set_up_keys start_cluster);
+use CitusTest qw(citus_is_installed run_as set_up_keys start_cluster);
 use IdempotencyTest qw(sqlstate wait_until);
 use IPC::Run;
 use List::Util qw(uniq);
@@ -21,7 +21,7 @@ my $token = q{'00000000-0000-4000-8000-000000000001'};
 sub as
 {
 	my ($role, $sql, $node) = @_;
-	return ($node // $coordinator)->safe_psql('postgres', "SET ROLE $role; $sql");
+	return run_as($node // $coordinator, $role, $sql);
 }
 
 sub open_transaction
@@ -115,22 +115,6 @@ subtest 'outcomes' => sub {
 	is(outcome('c', 1), 'erased', 'erased');
 	as('owner', q{INSERT INTO policies VALUES ('short', '1 h', '5 s')});
 	is(as('app', q{SELECT expires_at - created_at FROM claim('d', 'policy', NULL, 'short')}), '01:00:05', 'a policy');
-};
-
-subtest 'the calls of 1.1' => sub {
-	as('owner', q{CREATE FUNCTION pay(id jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
-		BEGIN INSERT INTO payments VALUES ('r', id::bigint, 10); RETURN id; END $$});
-	is(as('app', q{SELECT outcome, result FROM run('r', '1', '1', 'pay')}), "$_|1", "run: $_") for qw(acquired replay);
-	is( as('app', q{BEGIN; SELECT key FROM first_time_batch('r', '{b,a,b}');
-			INSERT INTO payments VALUES ('r', 2, 10); COMMIT}),
-		"b\na", 'first_time_batch shares a transaction with the work');
-	is(as('app', q{SELECT fingerprint_request('1', 'application/json') = fingerprint('1')}), 't', 'fingerprint_request');
-
-	is(as('owner', q{SELECT state FROM inspect('r', '1')}), 'completed', 'inspect');
-	is(as('owner', q{SELECT forget('r', 'a')}), 't', 'forget');
-	is(as('owner', "SELECT import_key('$_', 'old', NULL, 'moved', state => 'in_doubt')"), 't', "import_key in $_") for qw(a b);
-	is(as('owner', q{SELECT retain('moved', '30 days')}), 2, 'retain');
-	is(as('owner', q{SELECT scope FROM recover_next('moved', 5)}), "a\nb", 'recover_next');
 };
 
 subtest 'duplicates that wait' => sub {

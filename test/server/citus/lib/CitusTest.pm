@@ -9,7 +9,7 @@ use IdempotencyTest qw(source_path start_node);
 use PortableTest qw(doc_block);
 use PostgreSQL::Test::Utils qw(run_command slurp_file);
 
-our @EXPORT_OK = qw(citus_is_installed start_cluster set_up_keys);
+our @EXPORT_OK = qw(citus_is_installed start_citus start_cluster run_as set_up_keys);
 
 sub citus_is_installed
 {
@@ -17,16 +17,11 @@ sub citus_is_installed
 	return -e "$sharedir/extension/citus.control";
 }
 
-# Returns the coordinator, and then two workers.
-sub start_cluster
+# A server that has Citus, and is in no cluster yet.
+sub start_citus
 {
-	my ($conf) = @_;
-	my @nodes = map {
-		start_node(
-			$_,
-			edition => 'none',
-			preload => 0,
-			conf => <<'CONF' . ($conf // q{}))
+	my ($name, $conf) = @_;
+	my $node = start_node($name, edition => 'none', preload => 0, conf => <<'CONF' . ($conf // q{}));
 shared_preload_libraries = citus
 listen_addresses = '127.0.0.1'
 wal_level = logical
@@ -35,9 +30,17 @@ citus.local_hostname = '127.0.0.1'
 citus.enable_statistics_collection = off
 citus.shard_count = 4
 CONF
-	} qw(coordinator worker1 worker2);
 
-	$_->safe_psql('postgres', 'CREATE EXTENSION citus') for @nodes;
+	$node->safe_psql('postgres', 'CREATE EXTENSION citus');
+	return $node;
+}
+
+# Returns the coordinator, and then two workers.
+sub start_cluster
+{
+	my ($conf) = @_;
+	my @nodes = map { start_citus($_, $conf) } qw(coordinator worker1 worker2);
+
 	$nodes[0]->safe_psql('postgres',
 		sprintf q{SELECT citus_set_coordinator_host('127.0.0.1', %d);
 		SELECT citus_add_node('127.0.0.1', port) FROM unnest(ARRAY[%d, %d]) port},
@@ -45,18 +48,28 @@ CONF
 	return @nodes;
 }
 
+# Runs a script as a role, and returns what it prints.
+sub run_as
+{
+	my ($node, $role, $sql) = @_;
+	return $node->safe_psql('postgres', "SET ROLE $role; SET client_min_messages = error; $sql");
+}
+
 # Follows the page as the role "owner", who is no superuser, for the role "app".
+# With a release of '1.0', it installs that, and leaves out the calls it lacks.
 sub set_up_keys
 {
-	my ($coordinator) = @_;
+	my ($coordinator, $release) = @_;
+	my $script = $release ? "test/release/$release/portable.sql" : 'sql/portable.sql';
+	my $invokers = doc_block('docs/citus.md', 'SECURITY INVOKER');
 
+	$invokers =~ s/\|\|\s+'.*?'//x if $release;
 	$coordinator->safe_psql(
 		'postgres', 'CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN;
 		GRANT CREATE ON DATABASE postgres TO owner; GRANT CREATE ON SCHEMA public TO owner');
-	$coordinator->safe_psql('postgres', "SET ROLE owner; SET client_min_messages = error; $_")
-	  for doc_block('docs/citus.md', 'CREATE TABLE'), slurp_file(source_path('sql/portable.sql')),
-	  doc_block('docs/citus.md', 'colocate_with'), doc_block('docs/citus.md', 'SECURITY INVOKER'),
-	  doc_block('docs/citus.md', 'grant_access');
+	run_as($coordinator, 'owner', $_)
+	  for doc_block('docs/citus.md', 'CREATE TABLE'), slurp_file(source_path($script)),
+	  doc_block('docs/citus.md', 'colocate_with'), $invokers, doc_block('docs/citus.md', 'grant_access');
 	return;
 }
 
