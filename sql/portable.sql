@@ -1210,17 +1210,20 @@ BEGIN
         SELECT k.xmax, k.erased, k.operation, k.fingerprint, k.attempt, k.state, k.result, k.status, k.body,
                k.created_at, k.expires_at
           INTO seen FROM idempotency.idempotency_keys k
-         WHERE k.scope = scope AND k.key = key
-           AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
+         WHERE k.scope = scope COLLATE "C" AND k.key = key COLLATE "C"
+           AND (idempotency._has_no_added_index()
+                OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"));
         IF FOUND THEN
-            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0' AND seen.operation = operation
-               AND seen.fingerprint IS NOT DISTINCT FROM fingerprint AND seen.expires_at > clock_timestamp() THEN
+            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0'
+               AND seen.operation = operation COLLATE "C" AND seen.fingerprint IS NOT DISTINCT FROM fingerprint
+               AND seen.expires_at > clock_timestamp() THEN
                 RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
                                 NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
                 RETURN;
             END IF;
-        ELSIF idempotency._reserve(scope, key, snapshot) THEN
-            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p WHERE p.operation = operation;
+        ELSIF idempotency._reserve(scope COLLATE "C", key, snapshot) THEN
+            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p
+             WHERE p.operation = operation COLLATE "C";
             IF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
                      OR current_setting('idempotency.default_lease', true) <> '' THEN
                 new_ttl := idempotency._term('ttl', new_ttl, '24 h');
@@ -1245,7 +1248,7 @@ BEGIN
             END IF;
         END IF;
     END IF;
-    RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
+    RETURN NEXT idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation,
                                      ttl, lease, wait, takeover, subject, token);
 END $$;
 
@@ -1253,7 +1256,7 @@ CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint 
     RETURNS bytea
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN record_send(idempotency._request('claim', scope, key, fingerprint, operation));
+    RETURN record_send(idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation));
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.verify(
@@ -1261,14 +1264,14 @@ CREATE OR REPLACE FUNCTION idempotency.verify(
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
-    RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
+    RETURN NEXT idempotency._request('verify', scope COLLATE "C", key, fingerprint, operation);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
-    RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
+    RETURN NEXT idempotency._request('recover', scope COLLATE "C", key, NULL, '', lease => lease);
 END $$;
 
 -- Whether an answer says that its key is new.  A key that is neither new nor
@@ -1299,7 +1302,7 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     answer idempotency.claim_result :=
-        idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
+        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
 BEGIN
     RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
 END $$;
@@ -1338,11 +1341,11 @@ BEGIN
         SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)
          ORDER BY 1, n
     LOOP
-        answer := idempotency._request('first_time', scope, key, fingerprint, operation, ttl);
+        answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl);
         -- Only the time spent waiting counts against the wait.
         IF answer.outcome = 'in_progress' AND wait > '0' THEN
             deadline := clock_timestamp() + idempotency._in_hours(wait);
-            answer := idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
+            answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
             wait := deadline - clock_timestamp();
         END IF;
         IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN
@@ -1470,14 +1473,15 @@ BEGIN
         UPDATE idempotency.idempotency_keys k
            SET state = 'completed', result = result, status = status, body = body, checkpoint = NULL, lease_until = at,
                expires_at = timezone(interval '0', timezone(interval '0', at) + (k.expires_at - k.lease_until))
-         WHERE k.scope = scope AND k.key = key
-           AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key))
+         WHERE k.scope = scope COLLATE "C" AND k.key = key COLLATE "C"
+           AND (idempotency._has_no_added_index()
+                OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"))
            AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
         IF FOUND THEN
             RETURN;
         END IF;
     END IF;
-    PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    PERFORM idempotency._end_attempt('complete', 'completed', scope COLLATE "C", key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.fail(
@@ -1486,28 +1490,28 @@ CREATE OR REPLACE FUNCTION idempotency.fail(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
+    PERFORM idempotency._end_attempt('fail', 'failed', scope COLLATE "C", key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('release', 'released', scope, key, token, NULL, NULL, NULL);
+    PERFORM idempotency._end_attempt('release', 'released', scope COLLATE "C", key, token, NULL, NULL, NULL);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    wanted_scope ALIAS FOR scope;
-    wanted_key ALIAS FOR key;
+    wanted_scope text COLLATE "C" := scope;
+    wanted_key text COLLATE "C" := key;
     progress ALIAS FOR checkpoint;
 BEGIN
     PERFORM idempotency._check_owner_call('checkpoint', scope, key, token),
             idempotency._check_not_null('checkpoint', progress IS NULL),
             idempotency._check_payload('checkpoint', progress, NULL),
-            idempotency._lock_as_owner(scope, key, token);
+            idempotency._lock_as_owner(wanted_scope, wanted_key, token);
 
     UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
      WHERE k.scope = wanted_scope AND k.key = wanted_key
@@ -1520,7 +1524,10 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
     RETURNS timestamptz
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+<<extend>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
     old idempotency._record;
     ttl interval;
     deadline timestamptz;
@@ -1587,7 +1594,7 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = format('permission denied for function %s', routine_name);
     END IF;
 
-    answer := idempotency._request('run', scope, key, idempotency.fingerprint(request), operation,
+    answer := idempotency._request('run', scope COLLATE "C", key, idempotency.fingerprint(request), operation,
                                    ttl, wait => wait, subject => subject);
     IF answer.outcome = 'acquired' THEN
         PERFORM set_config('idempotency_portable.at_work',
@@ -1606,8 +1613,8 @@ BEGIN
             set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
     SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
       INTO answer FROM idempotency.idempotency_keys k
-     WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key
-       AND (k.scope, k.key) >= (idempotency._by_primary_key(_run_complete.scope), _run_complete.key);
+     WHERE k.scope = _run_complete.scope COLLATE "C" AND k.key = _run_complete.key COLLATE "C"
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_run_complete.scope COLLATE "C"), _run_complete.key COLLATE "C");
     RETURN answer;
 END $$;
 
@@ -2002,7 +2009,7 @@ CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
     RETURNS bytea IMMUTABLE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    type text := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
+    type text COLLATE "C" := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
     pointer text;
     n integer := 0;
     boundary bytea;
@@ -2017,7 +2024,7 @@ BEGIN
     ignore := coalesce(ignore, '{}');
     FOREACH pointer IN ARRAY ignore LOOP
         n := n + 1;
-        IF (pointer ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+        IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
             RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
                 HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
         END IF;
@@ -2041,13 +2048,14 @@ BEGIN
         IF type = 'application/json' OR type LIKE '%+json' THEN
             kind := 'j';
             content := idempotency._canonical_text(
-                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END, ignore);
-            IF content IS NOT NULL AND target = '' THEN
+                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END,
+                ignore COLLATE "C");
+            IF content IS NOT NULL AND target COLLATE "C" = '' THEN
                 RETURN sha256(content);
             END IF;
         ELSIF type = 'application/x-www-form-urlencoded' THEN
             kind := 'f';
-            content := idempotency._pairs(body, ignore);
+            content := idempotency._pairs(body, ignore COLLATE "C");
         END IF;
     END IF;
 
@@ -2072,7 +2080,12 @@ CREATE OR REPLACE FUNCTION idempotency.import_key(
     finished_at timestamptz DEFAULT NULL, ttl interval DEFAULT NULL, subject text DEFAULT NULL)
     RETURNS boolean
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+<<import_key>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    operation text COLLATE "C" := operation;
+    state text COLLATE "C" := state;
     called_at timestamptz := clock_timestamp();
     new_token uuid := gen_random_uuid();
     expiry timestamptz;
@@ -2190,7 +2203,11 @@ CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, 
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<erase>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    subject text COLLATE "C" := subject;
     called_at timestamptz := clock_timestamp();
     erased_rows bigint;
 BEGIN
@@ -2229,7 +2246,10 @@ CREATE OR REPLACE FUNCTION idempotency.inspect(scope text, key text)
     RETURNS SETOF idempotency.key_record ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<inspect>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
     called_at timestamptz := clock_timestamp();
 BEGIN
     PERFORM idempotency._check_key(scope, key);
@@ -2260,10 +2280,10 @@ DECLARE
     candidates NO SCROLL CURSOR FOR
         SELECT k.scope, k.key, k.token, k.lease_until FROM idempotency.idempotency_keys k
          WHERE idempotency._in_doubt(k.state, k.takeover, k.lease_until, called_at)
-           AND (recover_next.operation IS NULL OR k.operation = recover_next.operation)
+           AND (recover_next.operation IS NULL OR k.operation = recover_next.operation COLLATE "C")
          ORDER BY k.lease_until;
-    seen_scope text;
-    seen_key text;
+    seen_scope text COLLATE "C";
+    seen_key text COLLATE "C";
     seen_token uuid;
     seen_lease timestamptz;
     taken idempotency.recovered_key;
@@ -2304,7 +2324,10 @@ COMMENT ON FUNCTION idempotency.recover_next IS 'recover() the keys that have be
 CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<forget>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
     called_at timestamptz := clock_timestamp();
     was_live boolean;
     rest idempotency.claim_result;
@@ -2350,7 +2373,10 @@ CREATE OR REPLACE FUNCTION idempotency.retain(operation text, ttl interval, scop
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<retain>>
 DECLARE
+    operation text COLLATE "C" := operation;
+    scope text COLLATE "C" := scope;
     finished_only boolean;
     began_at timestamptz;
     raised bigint;

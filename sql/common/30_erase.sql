@@ -3,7 +3,11 @@ CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, 
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<erase>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    subject text COLLATE "C" := subject;
     called_at timestamptz := clock_timestamp();
     erased_rows bigint;
 BEGIN

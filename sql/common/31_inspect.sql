@@ -2,7 +2,10 @@ CREATE OR REPLACE FUNCTION idempotency.inspect(scope text, key text)
     RETURNS SETOF idempotency.key_record ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<inspect>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
     called_at timestamptz := clock_timestamp();
 BEGIN
     PERFORM idempotency._check_key(scope, key);

@@ -11,10 +11,10 @@ DECLARE
     candidates NO SCROLL CURSOR FOR
         SELECT k.scope, k.key, k.token, k.lease_until FROM idempotency.idempotency_keys k
          WHERE idempotency._in_doubt(k.state, k.takeover, k.lease_until, called_at)
-           AND (recover_next.operation IS NULL OR k.operation = recover_next.operation)
+           AND (recover_next.operation IS NULL OR k.operation = recover_next.operation COLLATE "C")
          ORDER BY k.lease_until;
-    seen_scope text;
-    seen_key text;
+    seen_scope text COLLATE "C";
+    seen_key text COLLATE "C";
     seen_token uuid;
     seen_lease timestamptz;
     taken idempotency.recovered_key;

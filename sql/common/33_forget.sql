@@ -1,7 +1,10 @@
 CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS boolean
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<forget>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
     called_at timestamptz := clock_timestamp();
     was_live boolean;
     rest idempotency.claim_result;

@@ -8,7 +8,10 @@ CREATE OR REPLACE FUNCTION idempotency.retain(operation text, ttl interval, scop
     RETURNS bigint
     LANGUAGE plpgsql SECURITY DEFINER
     SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<retain>>
 DECLARE
+    operation text COLLATE "C" := operation;
+    scope text COLLATE "C" := scope;
     finished_only boolean;
     began_at timestamptz;
     raised bigint;

@@ -26,17 +26,20 @@ BEGIN
         SELECT k.xmax, k.erased, k.operation, k.fingerprint, k.attempt, k.state, k.result, k.status, k.body,
                k.created_at, k.expires_at
           INTO seen FROM idempotency.idempotency_keys k
-         WHERE k.scope = scope AND k.key = key
-           AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
+         WHERE k.scope = scope COLLATE "C" AND k.key = key COLLATE "C"
+           AND (idempotency._has_no_added_index()
+                OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"));
         IF FOUND THEN
-            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0' AND seen.operation = operation
-               AND seen.fingerprint IS NOT DISTINCT FROM fingerprint AND seen.expires_at > clock_timestamp() THEN
+            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0'
+               AND seen.operation = operation COLLATE "C" AND seen.fingerprint IS NOT DISTINCT FROM fingerprint
+               AND seen.expires_at > clock_timestamp() THEN
                 RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
                                 NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
                 RETURN;
             END IF;
-        ELSIF idempotency._reserve(scope, key, snapshot) THEN
-            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p WHERE p.operation = operation;
+        ELSIF idempotency._reserve(scope COLLATE "C", key, snapshot) THEN
+            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p
+             WHERE p.operation = operation COLLATE "C";
             IF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
                      OR current_setting('idempotency.default_lease', true) <> '' THEN
                 new_ttl := idempotency._term('ttl', new_ttl, '24 h');
@@ -61,7 +64,7 @@ BEGIN
             END IF;
         END IF;
     END IF;
-    RETURN NEXT idempotency._request('claim', scope, key, fingerprint, operation,
+    RETURN NEXT idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation,
                                      ttl, lease, wait, takeover, subject, token);
 END $$;
 
@@ -69,7 +72,7 @@ CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint 
     RETURNS bytea
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN record_send(idempotency._request('claim', scope, key, fingerprint, operation));
+    RETURN record_send(idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation));
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.verify(
@@ -77,12 +80,12 @@ CREATE OR REPLACE FUNCTION idempotency.verify(
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
-    RETURN NEXT idempotency._request('verify', scope, key, fingerprint, operation);
+    RETURN NEXT idempotency._request('verify', scope COLLATE "C", key, fingerprint, operation);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 BEGIN
-    RETURN NEXT idempotency._request('recover', scope, key, NULL, '', lease => lease);
+    RETURN NEXT idempotency._request('recover', scope COLLATE "C", key, NULL, '', lease => lease);
 END $$;

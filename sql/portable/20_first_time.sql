@@ -26,7 +26,7 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     answer idempotency.claim_result :=
-        idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
+        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
 BEGIN
     RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
 END $$;
@@ -65,11 +65,11 @@ BEGIN
         SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)
          ORDER BY 1, n
     LOOP
-        answer := idempotency._request('first_time', scope, key, fingerprint, operation, ttl);
+        answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl);
         -- Only the time spent waiting counts against the wait.
         IF answer.outcome = 'in_progress' AND wait > '0' THEN
             deadline := clock_timestamp() + idempotency._in_hours(wait);
-            answer := idempotency._request('first_time', scope, key, fingerprint, operation, ttl, wait => wait);
+            answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
             wait := deadline - clock_timestamp();
         END IF;
         IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN

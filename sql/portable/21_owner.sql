@@ -112,14 +112,15 @@ BEGIN
         UPDATE idempotency.idempotency_keys k
            SET state = 'completed', result = result, status = status, body = body, checkpoint = NULL, lease_until = at,
                expires_at = timezone(interval '0', timezone(interval '0', at) + (k.expires_at - k.lease_until))
-         WHERE k.scope = scope AND k.key = key
-           AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key))
+         WHERE k.scope = scope COLLATE "C" AND k.key = key COLLATE "C"
+           AND (idempotency._has_no_added_index()
+                OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"))
            AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
         IF FOUND THEN
             RETURN;
         END IF;
     END IF;
-    PERFORM idempotency._end_attempt('complete', 'completed', scope, key, token, result, status, body);
+    PERFORM idempotency._end_attempt('complete', 'completed', scope COLLATE "C", key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.fail(
@@ -128,28 +129,28 @@ CREATE OR REPLACE FUNCTION idempotency.fail(
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('fail', 'failed', scope, key, token, result, status, body);
+    PERFORM idempotency._end_attempt('fail', 'failed', scope COLLATE "C", key, token, result, status, body);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM idempotency._end_attempt('release', 'released', scope, key, token, NULL, NULL, NULL);
+    PERFORM idempotency._end_attempt('release', 'released', scope COLLATE "C", key, token, NULL, NULL, NULL);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
     RETURNS void
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
-    wanted_scope ALIAS FOR scope;
-    wanted_key ALIAS FOR key;
+    wanted_scope text COLLATE "C" := scope;
+    wanted_key text COLLATE "C" := key;
     progress ALIAS FOR checkpoint;
 BEGIN
     PERFORM idempotency._check_owner_call('checkpoint', scope, key, token),
             idempotency._check_not_null('checkpoint', progress IS NULL),
             idempotency._check_payload('checkpoint', progress, NULL),
-            idempotency._lock_as_owner(scope, key, token);
+            idempotency._lock_as_owner(wanted_scope, wanted_key, token);
 
     UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
      WHERE k.scope = wanted_scope AND k.key = wanted_key
@@ -162,7 +163,10 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
     RETURNS timestamptz
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+<<extend>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
     old idempotency._record;
     ttl interval;
     deadline timestamptz;

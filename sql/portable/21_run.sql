@@ -43,7 +43,7 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = format('permission denied for function %s', routine_name);
     END IF;
 
-    answer := idempotency._request('run', scope, key, idempotency.fingerprint(request), operation,
+    answer := idempotency._request('run', scope COLLATE "C", key, idempotency.fingerprint(request), operation,
                                    ttl, wait => wait, subject => subject);
     IF answer.outcome = 'acquired' THEN
         PERFORM set_config('idempotency_portable.at_work',
@@ -62,8 +62,8 @@ BEGIN
             set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
     SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
       INTO answer FROM idempotency.idempotency_keys k
-     WHERE k.scope = _run_complete.scope AND k.key = _run_complete.key
-       AND (k.scope, k.key) >= (idempotency._by_primary_key(_run_complete.scope), _run_complete.key);
+     WHERE k.scope = _run_complete.scope COLLATE "C" AND k.key = _run_complete.key COLLATE "C"
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_run_complete.scope COLLATE "C"), _run_complete.key COLLATE "C");
     RETURN answer;
 END $$;
 

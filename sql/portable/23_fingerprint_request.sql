@@ -116,7 +116,7 @@ CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
     RETURNS bytea IMMUTABLE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    type text := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
+    type text COLLATE "C" := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
     pointer text;
     n integer := 0;
     boundary bytea;
@@ -131,7 +131,7 @@ BEGIN
     ignore := coalesce(ignore, '{}');
     FOREACH pointer IN ARRAY ignore LOOP
         n := n + 1;
-        IF (pointer ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+        IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
             RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
                 HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
         END IF;
@@ -155,13 +155,14 @@ BEGIN
         IF type = 'application/json' OR type LIKE '%+json' THEN
             kind := 'j';
             content := idempotency._canonical_text(
-                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END, ignore);
-            IF content IS NOT NULL AND target = '' THEN
+                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END,
+                ignore COLLATE "C");
+            IF content IS NOT NULL AND target COLLATE "C" = '' THEN
                 RETURN sha256(content);
             END IF;
         ELSIF type = 'application/x-www-form-urlencoded' THEN
             kind := 'f';
-            content := idempotency._pairs(body, ignore);
+            content := idempotency._pairs(body, ignore COLLATE "C");
         END IF;
     END IF;
 

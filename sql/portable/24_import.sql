@@ -5,7 +5,12 @@ CREATE OR REPLACE FUNCTION idempotency.import_key(
     finished_at timestamptz DEFAULT NULL, ttl interval DEFAULT NULL, subject text DEFAULT NULL)
     RETURNS boolean
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+<<import_key>>
 DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    operation text COLLATE "C" := operation;
+    state text COLLATE "C" := state;
     called_at timestamptz := clock_timestamp();
     new_token uuid := gen_random_uuid();
     expiry timestamptz;
