@@ -27,6 +27,8 @@ BEGIN
     PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next'),
             idempotency._open();
 
+    -- Before PostgreSQL 16 it would take its variable's name, which the caller may be using.
+    candidates := NULL;
     OPEN candidates;
     WHILE max_keys > 0 LOOP
         FETCH candidates INTO seen_scope, seen_key, seen_token, seen_lease;

@@ -44,6 +44,12 @@ SELECT key, attempt FROM idempotency.recover_next(max_keys => 10, lease => '1 us
 ROLLBACK;
 SELECT key, attempt FROM idempotency.in_doubt;
 
+-- Its cursor takes no name that the caller may be using.
+BEGIN;
+DECLARE candidates CURSOR FOR SELECT 1;
+SELECT count(*) FROM idempotency.recover_next('none');
+COMMIT;
+
 -- Arguments are checked even when there is nothing to take.
 SELECT arguments, code, message
   FROM unnest(ARRAY[$$repeat('o', 256)$$, $$'none', NULL$$, $$'none', 0$$, $$'none', -1$$,
