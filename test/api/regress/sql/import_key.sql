@@ -78,6 +78,15 @@ BEGIN READ ONLY;
 SELECT code, message FROM error_of($$SELECT idempotency.import_key('import', 'completed', NULL)$$);
 COMMIT;
 
+-- An expired record is replaced where it is, as by a claim, so rows that refer to it stay.
+SELECT idempotency.import_key('import referenced', 'k', NULL, ttl => '1 h');
+CREATE TABLE receipts (scope text, key text, FOREIGN KEY (scope, key) REFERENCES idempotency.idempotency_keys);
+INSERT INTO receipts VALUES ('import referenced', 'k');
+CALL pass_time('import referenced', '2 h');
+SELECT idempotency.import_key('import referenced', 'k', NULL, status => 201);
+SELECT status FROM idempotency.inspect('import referenced', 'k');
+DROP TABLE receipts;
+
 -- A write that a trigger skips must not pass for a key that was there already.
 CREATE FUNCTION skip_import() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
 CREATE TRIGGER skip BEFORE INSERT ON idempotency.idempotency_keys FOR EACH ROW EXECUTE FUNCTION skip_import();
