@@ -2131,10 +2131,18 @@ BEGIN
     END IF;
 
     -- Wait for the purge: giving up would leave the key with no record.
-    DELETE FROM idempotency.idempotency_keys k
+    UPDATE idempotency.idempotency_keys k
+       SET operation = import_key.operation, fingerprint = import_key.fingerprint, subject = import_key.subject,
+           state = import_key.state, token = new_token, attempt = 1, takeover = false, erased = false,
+           created_at = finished_at, purge_after = earliest_purge, lease_until = finished_at, expires_at = expiry,
+           checkpoint = NULL, result = import_key.result, status = import_key.status, body = import_key.body
      WHERE k.scope = import_key.scope AND k.key = import_key.key
        AND (k.scope, k.key) >= (idempotency._by_primary_key(import_key.scope), import_key.key)
        AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+
     INSERT INTO idempotency.idempotency_keys
            (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
             created_at, purge_after, lease_until, expires_at, result, status, body)
@@ -2296,6 +2304,8 @@ BEGIN
     PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next'),
             idempotency._open();
 
+    -- Before PostgreSQL 16 it would take its variable's name, which the caller may be using.
+    candidates := NULL;
     OPEN candidates;
     WHILE max_keys > 0 LOOP
         FETCH candidates INTO seen_scope, seen_key, seen_token, seen_lease;

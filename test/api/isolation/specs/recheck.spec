@@ -11,6 +11,7 @@ teardown { DROP TABLE accounts; TRUNCATE idempotency.idempotency_keys; }
 
 session other
 setup       { BEGIN; UPDATE accounts SET balance = balance + 1; }
+step delete { DELETE FROM accounts; }
 step commit { COMMIT; }
 
 session consumer
@@ -51,7 +52,16 @@ step in_loop
         END LOOP;
     END $$;
 }
+step no_longer_matches
+{
+    UPDATE accounts SET balance = balance + 5 WHERE balance < 1 AND (SELECT idempotency.first_time('s', 'k'));
+}
+step bare_no_longer_matches
+{
+    UPDATE accounts SET balance = balance + 5 WHERE balance < 1 AND idempotency.first_time('s', 'k');
+}
 step look { SELECT balance, (SELECT count(*) FROM idempotency.idempotency_keys) AS keys FROM accounts; }
+step count_keys { SELECT count(*) FROM idempotency.idempotency_keys; }
 
 permutation subselect commit look
 permutation cte commit look
@@ -59,3 +69,8 @@ permutation cte_lookup commit look
 permutation join_claim commit look
 permutation in_function commit look
 permutation in_loop commit look
+
+# In any form, the key stays taken if the row has gone or no longer matches.
+permutation no_longer_matches commit look
+permutation bare_no_longer_matches commit look
+permutation delete subselect commit count_keys
