@@ -45,6 +45,11 @@ final class Session implements AutoCloseable {
         if (state() == TransactionState.FAILED) {
             throw Errors.wrongState("the transaction has failed already: roll it back first");
         }
+        if (borrowed && state() == TransactionState.OPEN) {
+            // To join it might leave the commit to nobody, and to commit it might end a framework's.
+            throw Errors.wrongState("the DataSource gave out a connection in a transaction: make the pool commit its"
+                    + " own statements, or to join a framework's transaction, pass its Connection");
+        }
         joined = state() == TransactionState.OPEN || source.manualIsOpen() && !foundAutoCommit;
     }
 

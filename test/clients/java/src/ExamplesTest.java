@@ -1,5 +1,6 @@
 import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import java.sql.Connection;
 import java.sql.PreparedStatement;
@@ -18,6 +19,7 @@ import pgidempotency.IdempotencyClient;
 import pgidempotency.Outcome;
 import pgidempotency.Request;
 import pgidempotency.Response;
+import pgidempotency.UsageException;
 
 /** The examples in the manual, and what the README says of Spring. */
 final class ExamplesTest extends Fixture {
@@ -90,13 +92,14 @@ final class ExamplesTest extends Fixture {
     }
 
     @Test
-    void joinsThroughSpringsProxyOnlyAfterAStatement() throws SQLException {
+    void refusesSpringsProxyOnlyAfterAStatement() throws SQLException {
         IdempotencyClient proxied = IdempotencyClient.of(new TransactionAwareDataSourceProxy(dataSource));
         for (boolean begun : List.of(true, false)) {
             transactions.execute(status -> {
                 status.setRollbackOnly();
                 if (begun) {
                     jdbc.execute("SELECT 1");
+                    return assertThrows(UsageException.class, () -> proxied.once(request(), this::pay));
                 }
                 return assertDoesNotThrow(() -> proxied.once(request(), this::pay));
             });

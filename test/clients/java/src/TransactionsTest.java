@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertSame;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import com.zaxxer.hikari.HikariDataSource;
 import java.io.IOException;
 import java.sql.Connection;
 import java.sql.PreparedStatement;
@@ -56,6 +57,24 @@ final class TransactionsTest extends Fixture {
             assertFalse(connection.getAutoCommit());
             assertCommitted("completed", "paid");
         }
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"once", "firstTime", "run", "onceExternal"})
+    void refusesAPoolsConnectionThatIsInATransaction(String name) throws Exception {
+        try (HikariDataSource begun = pool(server(), 1)) {
+            begun.setAutoCommit(false);
+            begun.setConnectionInitSql("SELECT 1");
+            assertThrows(UsageException.class, () -> call(name, IdempotencyClient.of(begun)));
+        }
+        await(() -> query(OBSERVER, "SELECT 1 FROM pg_stat_activity WHERE state ^@ 'idle in transaction'") == null);
+        assertCommitted(null, null);
+
+        pool.setAutoCommit(false);
+        pool.setConnectionInitSql("SELECT 1");
+        pool.setIsolateInternalQueries(true);
+        call(name, client);
+        assertCommitted("completed", "paid");
     }
 
     @ParameterizedTest
