@@ -1,12 +1,12 @@
 // The work's view of our transaction.  Statements go one at a time, so that
 // none is sent after one that has ended the transaction: it would commit alone.
 import { ConnectionError, TransactionEndedError, TransactionStateError } from './errors';
-import { type Call, type Link, plain, type Row } from './link';
+import { type Call, type Link, plain, type Row, textOf } from './link';
 
 const SPACE = String.raw`(?:\s|--[^\n]*(?:\n|$)|/\*(?:[^*]|\*(?!/))*\*/)`;
-const STARTS_AS_CONTROL = new RegExp(`^(?:${SPACE}|;)*(?:begin|start|commit|end|rollback|abort)\\b`, 'i');
+const STARTS_AS_CONTROL = new RegExp(`^(?:${SPACE}|;)*(?:begin|start|commit|end|rollback|abort|prepare)\\b`, 'i');
 const SPACES = new RegExp(`${SPACE}+`, 'g');
-const CONTROL = /^(begin|start(?= transaction)|commit|end|rollback|abort)(?: work| transaction)?( [a-z ,]+)?$/;
+const CONTROL = /^(begin|start(?= transaction)|commit|end|rollback|abort|prepare(?= transaction ?'))(?: work| transaction)?( [a-z ,]+| ?'.*')?$/;
 
 const OVER = 'the call has ended, and so has its transaction';
 const ENDED = 'the work ended the transaction that holds its key';
@@ -17,8 +17,8 @@ const ignore = () => undefined;
 
 /** The verb and the options, if `config` is one statement that begins or ends a transaction. */
 function parseControl(config: unknown): [verb: string, options: string] | undefined {
-  const text = typeof config === 'string' ? config : (config as { text?: unknown } | undefined)?.text;
-  if (typeof text !== 'string' || !STARTS_AS_CONTROL.test(text)) return undefined;
+  const text = textOf(config);
+  if (text === undefined || !STARTS_AS_CONTROL.test(text)) return undefined;
 
   const statements = text.replace(SPACES, ' ').split(';').map((part) => part.trim()).filter(Boolean);
   const [, verb, options = ''] = (statements.length === 1 && CONTROL.exec(String(statements[0]).toLowerCase())) || [];

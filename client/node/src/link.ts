@@ -42,6 +42,12 @@ export interface Link {
   abandon(reason: Error): void;
 }
 
+/** The SQL of a statement of the application's. */
+export function textOf(config: unknown): string | undefined {
+  const text = typeof config === 'string' ? config : (config as { text?: unknown } | undefined)?.text;
+  return typeof text === 'string' ? text : undefined;
+}
+
 function nameFor(text: string): string {
   return `pgidem_${createHash('sha256').update(text).digest('hex').slice(0, 16)}`;
 }

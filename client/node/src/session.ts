@@ -3,7 +3,7 @@
 import type { Client, ClientBase, Connection, Submittable } from 'pg';
 import { batchClass } from './batch';
 import { ConnectionError, InvalidArgumentError, OutcomeUnknownError, sqlstate } from './errors';
-import { type Call, type Link, plain, type Row } from './link';
+import { type Call, type Link, plain, type Row, textOf } from './link';
 
 /** The members of pg's client that its published types leave out. */
 type Driver = Client & { processID: number; secretKey: number; readyForQuery?: boolean; _connected: boolean; _connecting: boolean };
@@ -14,6 +14,9 @@ interface CancelConnection extends Connection {
 }
 
 const CANCEL_TIMEOUT_MS = 2000;
+
+/** Only its text tells ROLLBACK AND CHAIN from ROLLBACK TO: they have the same tag, and leave the same status. */
+const CHAINS = /\b(?:rollback|abort)\b[^;]*\band\b(?!\s+no\b)[^;]*\bchain\b/i;
 
 const PROBE = plain('SELECT pg_catalog.pg_backend_pid()');
 
@@ -28,7 +31,9 @@ export class Session implements Link {
   private prepared: Set<string> | undefined;
   private probed = false;
   private closing: Promise<void> | undefined;
-  private lastTag = '';
+  /** The application's statement that is running, and whether it has had the tag ROLLBACK. */
+  private running: unknown;
+  private rolledBack = false;
   private standbyWaitsCancelled = 0;
 
   private static readonly all = new WeakMap<object, Session>();
@@ -56,6 +61,7 @@ export class Session implements Link {
     });
     client.connection.prependListener('readyForQuery', ({ status }: Pick<Link, 'status'>) => {
       this.status = status;
+      this.rolledBack = false;
       if (status === 'I') this.endings++;
     });
     client.connection.prependListener('commandComplete', ({ text }: { text: string }) => {
@@ -65,12 +71,14 @@ export class Session implements Link {
 
   /** A transaction can end, and another begin, between two reports of the status. */
   private noteTag(tag: string): void {
-    if (tag === 'COMMIT' || (this.lastTag === 'ROLLBACK' && (tag === 'BEGIN' || tag === 'START TRANSACTION'))) {
+    if (tag === 'COMMIT' || tag === 'PREPARE TRANSACTION' || (this.rolledBack && (tag === 'BEGIN' || tag === 'START TRANSACTION'))) {
       this.endings++;
+    } else if (tag === 'ROLLBACK') {
+      this.rolledBack = true;
+      if (CHAINS.test(textOf(this.running) ?? '')) this.endings++;
     } else if (tag === 'DISCARD ALL' || tag === 'DEALLOCATE ALL') {
       this.prepared?.clear();
     }
-    this.lastTag = tag;
   }
 
   ready(): Promise<void> | undefined {
@@ -122,6 +130,7 @@ export class Session implements Link {
   }
 
   query(config: unknown, values?: unknown): Promise<unknown> {
+    this.running = config;
     if (typeof (config as Partial<Submittable>).submit === 'function') {
       // A cursor or a stream reports to its owner.  We only need to know when it is over.
       this.client.query(config as Submittable);
@@ -165,6 +174,7 @@ export class Session implements Link {
   }
 
   private submit(calls: readonly Call[], callback: (error: Error | null, rows?: Row[]) => void): void {
+    this.running = undefined;
     if (this.failure) callback(this.failure);
     else this.client.query(new this.Batch(calls, this.prepared, callback));
   }

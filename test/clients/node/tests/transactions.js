@@ -1,7 +1,7 @@
 // The first five rules of the README's "Transactions".  The sixth is in external.js.
 import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
-import { ConnectionError, once, OutcomeUnknownError, TransactionEndedError, TransactionStateError } from 'pg-idempotency';
+import { ConnectionError, firstTime, once, OutcomeUnknownError, TransactionEndedError, TransactionStateError } from 'pg-idempotency';
 import {
   committed, config, connect, eventually, fresh, loseNextReply, never, newPool, pay, paying, pool, pooled, terminate, value, watchedPool,
 } from './support.js';
@@ -107,6 +107,7 @@ describe("the work's own transactions", () => {
 
   for (const [statement, state] of [
     ['ROLLBACK'], ['COMMIT'], ['COMMIT AND CHAIN'], ['SELECT 1; ROLLBACK'], ['ROLLBACK; BEGIN'],
+    ['SELECT 1; ROLLBACK AND CHAIN'], ['ROLLBACK; SELECT 1; BEGIN'], ["PREPARE TRANSACTION 'work'"],
     ['SELECT 1; COMMIT', 'processing'], ['COMMIT; BEGIN', 'processing'],
   ]) {
     it(`cannot pay after ${statement}`, async () => {
@@ -117,17 +118,26 @@ describe("the work's own transactions", () => {
       await assert.rejects(once(pool, request, work), TransactionEndedError);
       assert.ok(outcomes[1].reason instanceof TransactionEndedError);
       await committed(request, 0, state);
+      assert.equal(await value('SELECT gid FROM pg_prepared_xacts'), undefined);
     });
   }
 
-  it('commit nothing after an ignored error, or a chained rollback', async () => {
-    for (const statement of ['SELECT 1 / 0', 'SELECT 1; ROLLBACK AND CHAIN']) {
-      const request = fresh();
-      await assert.rejects(once(pool, request, async (tx) => {
-        await Promise.allSettled([tx.query(statement), pay(tx, request)]);
-      }), TransactionEndedError);
-      await committed(request, 0, undefined);
-    }
+  for (const statement of ['SELECT 1 / 0', 'SELECT 1; ROLLBACK /* and */ AND /* a /* nested */ comment */ CHAIN', 'ROLLBACK; SELECT 1; BEGIN']) {
+    it(`commit nothing after ${statement}`, async () => {
+      for (const call of [once, firstTime]) {
+        const request = fresh();
+        await assert.rejects(call(pool, request, async (tx) => {
+          await Promise.allSettled([tx.query(statement), pay(tx, request)]);
+        }), TransactionEndedError);
+        await committed(request, 0, undefined);
+      }
+    });
+  }
+
+  it('may roll back to a savepoint that is called chain', async () => {
+    const request = fresh();
+    await firstTime(pool, request, (tx) => tx.query('SAVEPOINT chain; ROLLBACK TO chain').then(() => pay(tx, request)));
+    await committed(request, 1, 'completed');
   });
 });
 
