@@ -22,6 +22,9 @@ class Loan:
 
     __slots__ = ("conn",)
 
+    # Whether an open transaction is the call's to commit: a hook of the pool or ORM began it.
+    owns_transaction = False
+
     def __init__(self, conn: Connection) -> None:
         self.conn = conn
 
@@ -82,12 +85,16 @@ class ConnectionSource(Source):
 class SpareLoan(Loan):
     __slots__ = ()
 
+    owns_transaction = True
+
     async def end(self, kept: bool) -> None:
         self.conn.pgconn.finish()
 
 
 class PoolLoan(Loan):
     __slots__ = ("pool",)
+
+    owns_transaction = True
 
     def __init__(self, conn: Connection, pool: Any) -> None:
         self.conn = conn

@@ -36,7 +36,8 @@ class _Loan(Loan):
             db = await resolve(db.connect())
             self.cleanup.push_async_callback(lambda: resolve(db.close()))
 
-        joined = db.in_transaction()
+        joined = db.in_transaction() or _is_bound_to_transaction(db)
+        self.owns_transaction = not joined
         self.transaction = None if joined else await resolve(db.begin())
         if isinstance(db, Session | AsyncSession):
             self.callers_session = db
@@ -86,6 +87,11 @@ class _Loan(Loan):
 
 def _is_engine(db: object) -> bool:
     return isinstance(db, Engine | AsyncEngine)
+
+
+def _is_bound_to_transaction(db: object) -> bool:
+    bind = db.get_bind() if isinstance(db, Session | AsyncSession) else None
+    return isinstance(bind, Connection) and bind.in_transaction()
 
 
 async def _pooled_connection(connection: Any) -> Any:

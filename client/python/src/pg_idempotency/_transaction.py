@@ -41,6 +41,7 @@ ABORTED = (
 _INTRANS, _INERROR = pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR
 _NO_VALUES: Values = {}
 _BEGIN, _COMMIT = Statement("BEGIN"), Statement("COMMIT")
+_NOTHING = Statement("", prepare=False)
 _BACKEND_PID = Statement("SELECT pg_catalog.pg_backend_pid()", prepare=False)
 # We hold the key, so only the work can have undone its claim or our savepoint.
 _UNDONE = ("ID001", "ID002", ALREADY_RECORDED, "3B001")
@@ -64,12 +65,13 @@ def command(sql: str) -> Statement:
 
 
 class Transaction:
-    """A transaction on an idle connection, and a savepoint on any other.
+    """A transaction on an idle or pooled connection, and a savepoint on any other.
 
     It opens with its first statement and commits with its last, each in one round trip.
     """
 
     __slots__ = (
+        "adopted",
         "conn",
         "depth",
         "facts",
@@ -98,11 +100,12 @@ class Transaction:
             self._hold(self.loan.conn)
             try:
                 if self.conn.prepare_threshold is not None:
-                    if self.facts.direct is None:
+                    # Once a transaction has run a query, its isolation cannot be set.
+                    if self.facts.direct is None and not (self.adopted and self.isolation):
                         # A pooler gives its clients process ids of its own making.
                         [[pid]] = await self.send([_BACKEND_PID])
                         self.facts.direct = pid == self.conn.pgconn.backend_pid
-                    self.prepares = self.facts.direct
+                    self.prepares = bool(self.facts.direct)
                 return await body(self)
             finally:
                 try:
@@ -129,7 +132,10 @@ class Transaction:
                 if status == _INERROR:
                     raise TransactionStateError("the transaction has failed: roll it back first")
                 raise TransactionStateError("the connection is in a pipeline, or in a statement")
-            self.joined = status == _INTRANS
+            self.open = self.adopted = (
+                status == _INTRANS and self.loan.owns_transaction and not outer
+            )
+            self.joined = status == _INTRANS and not self.adopted
             self.depth = depth(conn)
             self.facts.holder = self
 
@@ -142,10 +148,11 @@ class Transaction:
             return command(f"SAVEPOINT {self.savepoint}")
         level, read_only = self.isolation or self.conn.isolation_level, self.conn.read_only
         if level is None and read_only is None:
-            return _BEGIN
+            return _NOTHING if self.adopted else _BEGIN
         if not isinstance(level, IsolationLevel | None):
             raise InvalidArgumentError("isolation must be a psycopg.IsolationLevel")
-        sql = f"BEGIN ISOLATION LEVEL {level.name.replace('_', ' ')}" if level else "BEGIN"
+        sql = "SET TRANSACTION" if self.adopted else "BEGIN"
+        sql += f" ISOLATION LEVEL {level.name.replace('_', ' ')}" if level else ""
         return command(sql + {None: "", True: " READ ONLY", False: " READ WRITE"}[read_only])
 
     def _closing(self) -> Statement:

@@ -4,7 +4,8 @@ import contextlib
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import create_engine, exc, text
+from psycopg import IsolationLevel
+from sqlalchemy import create_engine, event, exc, text
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from support import HOST, Declined, done, never
@@ -90,6 +91,40 @@ async def test_the_callers_transaction_is_joined(client, seen, pay, kind, ending
     assert seen.state == (0, None)
     await done(getattr(db, ending)())
     assert seen.state == ((1, "completed") if ending == "commit" else (0, None))
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+async def test_a_session_joins_the_transaction_of_its_connection(client, seen, pay, ending):
+    def fail(_):
+        raise Declined
+
+    conn = await open_db(client, "connection")
+    await done(conn.begin())  # which has sent nothing yet
+    session = (AsyncSession if client.is_async else Session)(conn)
+    await client.once(session, work=pay)
+    with pytest.raises(Declined):
+        await client.once(session, key="other", work=fail)
+    assert conn.in_transaction()
+    assert seen.state == (0, None)
+    await done(session.commit())
+    await done(getattr(conn, ending)())
+    assert seen.state == ((1, "completed") if ending == "commit" else (0, None))
+
+
+@any_kind
+async def test_a_listeners_statement_leaves_the_transaction_ours(client, seen, scope, pay, kind):
+    db = await open_db(client, kind)
+    engine = db.get_bind() if kind == "session" else getattr(db, "sync_engine", db).engine
+    event.listen(engine, "begin", lambda conn: conn.exec_driver_sql("SET LOCAL app.tenant = 1"))
+
+    with pytest.raises(TransactionStateError):
+        await client.first_time(db, key="message")
+    with pytest.raises(OutcomeUnknownError):
+        await client.once(
+            db, key="commit", work=lambda s: s.add(Payment(scope=scope, receipt="fatal"))
+        )
+    await client.once(db, isolation=IsolationLevel.SERIALIZABLE, work=pay)
+    assert seen.state == (1, "completed")
 
 
 @pytest.mark.parametrize("joined", [False, True])

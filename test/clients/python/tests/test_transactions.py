@@ -59,6 +59,17 @@ async def test_1_the_callers_transaction_is_joined_and_never_ended(client, seen,
     assert seen.state == ((3, "completed") if ending == "commit" else (0, None))
 
 
+async def test_1_a_transaction_that_the_pool_began_is_committed(client, seen, scope):
+    pool = await client.pool(size=1, check=lambda conn: conn.execute("SELECT 1"))
+    await client.once(pool, work=client.pay)
+    assert seen.state == (1, "completed")
+    await client.run(pool, key="run", payload={"scope": scope, "among": 1}, work="pay")
+    await client.once_external(pool, key="external", work=lambda _: None)
+    assert (seen.payments, seen.column("state", "external")) == (2, "completed")
+    with pytest.raises(TransactionStateError):
+        await client.first_time(pool, key="message")
+
+
 async def test_1_a_failed_transaction_is_refused(client):
     conn = await client.connect()
     with contextlib.suppress(psycopg.Error):
