@@ -135,7 +135,8 @@ class Lease:
                 if error.sqlstate != ALREADY_RECORDED:
                     raise
             except (ConnectionLostError, OutcomeUnknownError) as error:
-                if pause is None:
+                # After the server's warning, a second try would find recorded what no standby has.
+                if pause is None or error.sqlstate:
                     raise OutcomeUnknownError(
                         "the work has run, but its outcome may not be recorded"
                     ) from error

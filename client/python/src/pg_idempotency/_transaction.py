@@ -57,6 +57,17 @@ class _Facts:
     holder: "Transaction | None" = None
     # Whether a prepared statement stays prepared.  Behind a pooler it does not.
     direct: bool | None = None
+    # Whether the last exchange committed, but had its wait for a standby cancelled.
+    unreplicated = False
+
+    def notice(self, diag: psycopg.errors.Diagnostic) -> None:
+        self.unreplicated |= diag.source_function == "SyncRepWaitForLSN"
+
+
+def _learn(conn: Connection) -> _Facts:
+    facts: _Facts = conn.__dict__.setdefault("_idempotency", _Facts())
+    conn.add_notice_handler(facts.notice)
+    return facts
 
 
 @functools.cache
@@ -119,8 +130,7 @@ class Transaction:
     def _hold(self, conn: Connection) -> None:
         lender = guard_of(conn)
         self.conn: Connection = lender.conn if lender else conn
-        state = conn.__dict__
-        self.facts: _Facts = state.get("_idempotency") or state.setdefault("_idempotency", _Facts())
+        self.facts: _Facts = conn.__dict__.get("_idempotency") or _learn(conn)
         with _holders:
             outer = self.outer = self.facts.holder
             if outer and outer not in _enclosing.get() and not (lender and lender is outer.guard):
@@ -194,12 +204,14 @@ class Transaction:
 
     async def _exchange(self, batch: Batch, commits: bool) -> list[Row]:
         conn = self.conn
+        self.facts.unreplicated = False
         try:
             if isinstance(conn, psycopg.Connection):
                 with conn.lock:
-                    return conn.wait(batch.exchange())
-            async with conn.lock:
-                return await conn.wait(batch.exchange())
+                    rows = conn.wait(batch.exchange())
+            else:
+                async with conn.lock:
+                    rows = await conn.wait(batch.exchange())
         except psycopg.OperationalError as error:
             if error.sqlstate:
                 raise
@@ -216,6 +228,11 @@ class Transaction:
             if not conn.closed and conn.pgconn.pipeline_status:
                 conn.pgconn.finish()
             raise
+        if commits and self.facts.unreplicated:
+            raise OutcomeUnknownError(
+                "committed locally, but the wait for a synchronous standby was cancelled", "01000"
+            )
+        return rows
 
     async def lend(
         self, work: Callable[[Any], Any], keeps: Callable[[Any], bool] | None = None

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 from psycopg import IsolationLevel
 from psycopg.pq import TransactionStatus
-from support import HOST, Client, Declined, done, never
+from support import HOST, Client, Declined, done, never, until
 
 import pg_idempotency
 from pg_idempotency import (
@@ -246,6 +246,21 @@ async def test_4_a_connection_lost_in_commit_is_an_unknown_outcome(client, seen)
         await client.once(pool, work=work)
     await client.once(pool, wait=timedelta(minutes=1), work=client.pay)
     assert seen.state == (1, "completed")
+
+
+@pytest.mark.direct
+@pytest.mark.parametrize("call", ["once", "once_external"])
+async def test_4_a_commit_that_no_standby_has_is_an_unknown_outcome(client, seen, call):
+    cancel = "SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = %s"
+    conn = await client.connect(autocommit=True)
+
+    async def work(_):
+        await done(conn.execute("SET synchronous_commit = on"))
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(until, lambda: seen.value(cancel, "SyncRep"))
+        with pytest.raises(OutcomeUnknownError):
+            await getattr(client, call)(conn, work=work)
 
 
 @pytest.mark.parametrize("ignored", [False, True])
