@@ -1,7 +1,7 @@
 // The work's view of our transaction.  Statements go one at a time, so that
 // none is sent after one that has ended the transaction: it would commit alone.
 import { ConnectionError, TransactionEndedError, TransactionStateError } from './errors';
-import { type Call, type Link, plain, type Row, textOf } from './link';
+import { type Call, isSubmittable, type Link, plain, type Row, textOf } from './link';
 
 const SPACE = String.raw`(?:\s|--[^\n]*(?:\n|$)|/\*(?:[^*]|\*(?!/))*\*/)`;
 const STARTS_AS_CONTROL = new RegExp(`^(?:${SPACE}|;)*(?:begin|start|commit|end|rollback|abort|prepare)\\b`, 'i');
@@ -33,6 +33,7 @@ export class Guard implements Link {
   /** Who began each of the work's own transactions that is still open, outermost first. */
   private readonly nested: object[] = [];
   private pending = 0;
+  private cursors = 0;
   private last: Promise<void> | undefined;
   private closed = false;
   private refusal: Error | undefined;
@@ -67,6 +68,10 @@ export class Guard implements Link {
   }
 
   query(config: unknown, values?: unknown, sender: object = this): Promise<unknown> {
+    if (isSubmittable(config)) {
+      this.cursors++;
+      return this.inTurn(() => this.link.query(config)).finally(() => this.cursors--);
+    }
     const control = parseControl(config);
     return this.inTurn(() => (control ? this.nest(...control, sender) : this.link.query(config, values)));
   }
@@ -82,7 +87,16 @@ export class Guard implements Link {
   /** Takes no more statements, and waits for those that the work did not wait for. */
   close(): Promise<void> | undefined {
     this.closed = true;
-    return this.pending > 0 ? this.last : undefined;
+    if (this.pending === 0) return undefined;
+    if (this.cursors === 0) return this.last;
+
+    // One that nobody reads any more would hold the key and the connection for ever.
+    const timer = setTimeout(() => {
+      if (this.cursors > 0) this.link.abandon(new Error('the work left a cursor or a stream open'));
+    }, INTERRUPT_MS);
+    return this.last?.then(() => {
+      clearTimeout(timer);
+    });
   }
 
   /** The same, but drops those that have not been sent. */

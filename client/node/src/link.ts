@@ -48,6 +48,11 @@ export function textOf(config: unknown): string | undefined {
   return typeof text === 'string' ? text : undefined;
 }
 
+/** Whether a statement of the application's is a cursor or a stream, which has the connection until its owner ends it. */
+export function isSubmittable(config: unknown): boolean {
+  return typeof (config as { submit?: unknown } | undefined)?.submit === 'function';
+}
+
 function nameFor(text: string): string {
   return `pgidem_${createHash('sha256').update(text).digest('hex').slice(0, 16)}`;
 }

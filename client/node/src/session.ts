@@ -3,7 +3,7 @@
 import type { Client, ClientBase, Connection, Submittable } from 'pg';
 import { batchClass } from './batch';
 import { ConnectionError, InvalidArgumentError, OutcomeUnknownError, sqlstate } from './errors';
-import { type Call, type Link, plain, type Row, textOf } from './link';
+import { type Call, isSubmittable, type Link, plain, type Row, textOf } from './link';
 
 /** The members of pg's client that its published types leave out. */
 type Driver = Client & { processID: number; secretKey: number; readyForQuery?: boolean; _connected: boolean; _connecting: boolean };
@@ -131,7 +131,7 @@ export class Session implements Link {
 
   query(config: unknown, values?: unknown): Promise<unknown> {
     this.running = config;
-    if (typeof (config as Partial<Submittable>).submit === 'function') {
+    if (isSubmittable(config)) {
       // A cursor or a stream reports to its owner.  We only need to know when it is over.
       this.client.query(config as Submittable);
       return this.send([]);

@@ -3,7 +3,7 @@ import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { ConnectionError, firstTime, once, OutcomeUnknownError, TransactionEndedError, TransactionStateError } from 'pg-idempotency';
 import {
-  committed, config, connect, eventually, fresh, loseNextReply, never, newPool, pay, paying, pool, pooled, terminate, value, watchedPool,
+  committed, config, connect, eventually, fresh, loseNextReply, never, newPool, pay, paying, pg, pool, pooled, terminate, value, watchedPool,
 } from './support.js';
 
 describe('a call ends only what it began', () => {
@@ -142,6 +142,22 @@ describe("the work's own transactions", () => {
 });
 
 describe("the work's connection", () => {
+  // A pipelining client has no cursors.
+  for (const throws of config.pipeline ? [] : [false, true]) {
+    it(`is closed if the work ${throws ? 'throws' : 'returns'} with a cursor open`, { timeout: 30_000 }, async () => {
+      const request = fresh();
+      await assert.rejects(once(pool, request, async (tx) => {
+        await pay(tx, request);
+        // As with pg-cursor, the server waits to be asked for more rows.
+        const cursor = new pg.Query({ text: 'SELECT generate_series(1, 9)', rows: 1 }, () => {});
+        await new Promise((resolve) => tx.query(Object.assign(cursor, { handlePortalSuspended: resolve })));
+        if (throws) never();
+      }), throws ? /the work ran/ : /left a cursor/);
+      await once(pool, { ...request, waitMs: 20_000 }, paying(request));
+      await committed(request, 1, 'completed');
+    });
+  }
+
   it('refuses statements once the call has ended', async () => {
     const request = fresh();
     const kept = [];
