@@ -37,7 +37,9 @@ BEGIN
                                 NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
                 RETURN;
             END IF;
-        ELSIF idempotency._reserve(scope COLLATE "C", key, snapshot) THEN
+        ELSIF NOT idempotency._reserve(scope COLLATE "C", key) THEN
+            NULL;
+        ELSIF idempotency._is_still_new(scope COLLATE "C", key, snapshot) THEN
             SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p
              WHERE p.operation = operation COLLATE "C";
             IF FOUND OR current_setting('idempotency.default_ttl', true) <> ''

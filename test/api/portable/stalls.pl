@@ -79,6 +79,23 @@ is( sql(qq{SET lock_timeout = '5 s';
 	't', 'the shortcut for a new key does not wait for a record that came after its look');
 $owner->quit;
 
+# The same at the last moment: this _announce() pauses before it has the key's lock.
+for my $wait ('NULL', q{'0'})
+{
+	$owner = session('SELECT pg_advisory_lock(1)');
+	wait_until($node, 'postgres', q{SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory'});
+	my $late = session(
+		qq{BEGIN; SET LOCAL idempotency_portable.keys_locked = 1;
+		CREATE OR REPLACE FUNCTION _announce(scope text, key text) RETURNS boolean LANGUAGE plpgsql
+			AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN true; END';
+		SELECT claim('late', \$\$$wait\$\$, NULL, wait => $wait)});
+	await_blocked(1);
+	sql(qq{SELECT claim('late', \$\$$wait\$\$, NULL, token => $token)});
+	$owner->query_safe(qq{BEGIN; SELECT complete('late', \$\$$wait\$\$, $token); SELECT pg_advisory_unlock(1)});
+	is(ending($late), '00000', "nor for one that came just before its lock, with wait $wait");
+	$owner->quit;
+}
+
 for my $timing (q{}, 'ON DELETE RESTRICT', 'DEFERRABLE INITIALLY DEFERRED')
 {
 	is( sql(qq{TRUNCATE idempotency_keys;
