@@ -86,6 +86,8 @@ sub test_operator_calls
 	in_each_scope($node, 'boss', q{SELECT import_key('SCOPE', 'old', NULL, 'moved', any_payload => true, result => '7');
 		SELECT import_key('SCOPE', 'old', NULL); SELECT result FROM claim('SCOPE', 'old', sha256(''), 'moved');
 		SELECT import_key('SCOPE', 'open', NULL, 'moved', state => 'in_doubt')}, "t\nf\n7\nt", 'import_key');
+	in_each_scope($node, 'boss', q{SELECT first_time('SCOPE', 'gone', ttl => '1 us'); SELECT import_key('SCOPE', 'gone', NULL, result => '8');
+		SELECT result FROM inspect('SCOPE', 'gone')}, "t\nt\n8", 'import_key over an expired record');
 	is(failure($node, 'boss', q{SELECT forget('SCOPE', 'open')}), 'ID003', 'a key in doubt is not forgotten');
 
 	in_each_scope($node, 'boss', q{SELECT retain('moved', '30 days', 'SCOPE')}, 2, 'retain in one scope');
