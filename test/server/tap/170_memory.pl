@@ -5,9 +5,10 @@ use warnings;
 use IdempotencyTest qw(start_node);
 use Test::More;
 
-my $node = start_node('memory', conf => 'idempotency.purge_interval = 0');
+# An ANALYZE at a time of its own choosing would have the caches filled again.
+my $node = start_node('memory', conf => "idempotency.purge_interval = 0\nautovacuum = off");
 
-# Contexts grow by blocks.  One byte leaked for each call is far more than this.
+# Two bytes leaked for each call are more than this.
 my $tolerance = 64 * 1024;
 
 $node->safe_psql(
@@ -15,7 +16,7 @@ $node->safe_psql(
 	INSERT INTO idempotency.policies VALUES ('op1', '1 h', '1 h');
 	CREATE FUNCTION echo(request jsonb) RETURNS jsonb LANGUAGE sql AS 'SELECT request';
 	CREATE FUNCTION memory() RETURNS bigint VOLATILE
-		RETURN (SELECT sum(total_bytes) FROM pg_backend_memory_contexts);
+		RETURN (SELECT sum(used_bytes) FROM pg_backend_memory_contexts);
 
 	-- Ten calls for each key, and some rarer ones for each hundred keys.
 	CREATE PROCEDURE make_calls(first integer, last integer) LANGUAGE plpgsql AS $$
