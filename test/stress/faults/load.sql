@@ -68,5 +68,6 @@ CREATE FUNCTION was_forgotten(key integer, since bigint, until bigint) RETURNS b
     RETURN EXISTS (SELECT FROM forgotten f WHERE f.key = was_forgotten.key AND f.at BETWEEN since AND until);
 
 CREATE INDEX ON offers (key);
+CREATE INDEX ON offers (token);
 CREATE INDEX ON forgotten (key);
 ANALYZE history, forgotten, ledger, effects, offers, acks, grants, keys;
