@@ -94,7 +94,7 @@ conclude(const char *kind, Event *event)
 	event->digest = digest_of((const char *[]){field[1], result,
 											   has_status ? field[2] : "",
 											   has_status ? field[3] : ""});
-	record_call(kind, event, NULL);
+	record(kind, event);
 	if (answered(event, "lost"))
 		sleep_ms(20);
 }
@@ -113,6 +113,7 @@ package_call(const char *kind, Event *event, int wait_ms, char *derived_key)
 			scope_of(event->key) == SCOPE_LOOKUP);
 	hear(event);
 	record_tally("package", language);
+	progress->calls++;
 	if (strcmp(field[0], "work") != 0)
 	{
 		conclude(kind, event);
@@ -126,7 +127,7 @@ package_call(const char *kind, Event *event, int wait_ms, char *derived_key)
 	event->checkpoint = (int) strtol(field[4], NULL, 10);
 	if (derived_key != NULL)
 		snprintf(derived_key, UUID_SIZE, "%s", field[5]);
-	record_call(kind, event, NULL);
+	record(kind, event);
 	return true;
 }
 
