@@ -33,8 +33,7 @@ purge_batch(KeyStore *store, PurgeCursor *cursor, int max_rows)
 		CurrentMemoryContext, "idempotency purge", ALLOCSET_DEFAULT_SIZES);
 	int64 deleted = 0;
 
-	/* The worker acts for the table's owner, and may leave nothing deferred.
-	 */
+	/* The worker acts for the table's owner, and may defer nothing. */
 	if (InSecurityRestrictedOperation())
 		AfterTriggerSetState(&(ConstraintsSetStmt){
 			.type = T_ConstraintsSetStmt, .deferred = false});

@@ -3,8 +3,8 @@
  *	  The shared hash tables that hold the counters.
  *
  * One has an entry for each operation of each database.  The other has an
- *entry for each database, with the state of its purge and the counters of
- *whatever has no entry in the first.
+ * entry for each database, with the state of its purge and the counters of
+ * whatever has no entry in the first.
  *
  * A database gets another operation only while it has fewer than remain free.
  * So it takes at most half of what the others have left, and with a table of

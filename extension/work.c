@@ -22,8 +22,7 @@
 #include "refuse.h"
 #include "work.h"
 
-/* Split a name as SQL spells it into a schema, if it has one, and a function
- */
+/* Split a name as SQL spells it into a schema, if any, and a function */
 static List *
 parse_name(text *name)
 {

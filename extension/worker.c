@@ -97,7 +97,7 @@ purge_as_owner(KeyStore *store, PurgeCursor *cursor, int max_rows)
 	int64 deleted;
 
 	GetUserIdAndSecContext(&saved_user, &saved_context);
-	SetUserIdAndSecContext(RelationGetForm(store->table)->relowner,
+	SetUserIdAndSecContext(store_owner(store),
 						   saved_context | SECURITY_RESTRICTED_OPERATION);
 	guc_level = NewGUCNestLevel();
 

@@ -3,7 +3,7 @@
  *		Sending responses, replays and problems with libmicrohttpd.
  *
  * Headers are a JSON object, with a string or an array of strings for each
- *name.
+ * name.
  */
 #ifndef REPLY_H
 #define REPLY_H

@@ -4,7 +4,7 @@
  *
  * A client may have a driver: a process that makes each call that it is told
  * to, and whose work asks the client what to do.  They take turns, a line
- *each:
+ * each:
  *
  *	client	once|once_external SCOPE KEY REQUEST TTL LEASE WAIT TAKEOVER
  *	driver	work TOKEN LIFE ATTEMPT CHECKPOINT DERIVED_KEY	(if the work runs)
