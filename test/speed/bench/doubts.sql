@@ -3,14 +3,9 @@
 -- and are spread evenly among the random keys that follow.
 CREATE PROCEDURE bench.fill_scopes(scopes text[], sizes integer[]) LANGUAGE plpgsql AS $$
 DECLARE
-    k idempotency.idempotency_keys;
+    k idempotency.idempotency_keys := bench.sample_record();
     size integer;
-    took float8;
 BEGIN
-    TRUNCATE idempotency.idempotency_keys;
-    CALL bench.extension_new_keys(bench.keys(0, 0), false, took);
-    DELETE FROM idempotency.idempotency_keys RETURNING * INTO STRICT k;
-
     FOR k.scope, size IN SELECT * FROM unnest(scopes, sizes) ORDER BY 1 LOOP
         INSERT INTO idempotency.idempotency_keys
         SELECT k.created_at, k.purge_after, k.token, k.attempt, k.takeover, k.erased, k.scope,

@@ -82,20 +82,25 @@ SELECT format($template$
   FROM (VALUES ('extension', 'idempotency'), ('baseline', 'baseline')) contenders (contender, schema)
 \gexec
 
+-- Empties the extension's table, and returns a real finished record to copy.
+CREATE FUNCTION bench.sample_record(OUT sample idempotency.idempotency_keys) LANGUAGE plpgsql AS $$
+DECLARE
+    took float8;
+BEGIN
+    TRUNCATE idempotency.idempotency_keys;
+    CALL bench.extension_new_keys(bench.keys(0, 0), false, took);
+    DELETE FROM idempotency.idempotency_keys RETURNING * INTO STRICT sample;
+END $$;
+
 -- Replaces the extension's records with finished ones for the keys numbered 1
 -- to "total", made "age" ago.  They are copies of one real record, which is
 -- several times quicker than claiming each.  The indexes grow as they would in
 -- use, a random key at a time.
 CREATE PROCEDURE bench.fill(total integer, age interval) LANGUAGE plpgsql AS $$
 DECLARE
-    original idempotency.idempotency_keys;
+    original idempotency.idempotency_keys := bench.sample_record();
     columns text;
-    took float8;
 BEGIN
-    TRUNCATE idempotency.idempotency_keys;
-    CALL bench.extension_new_keys(bench.keys(0, 0), false, took);
-    DELETE FROM idempotency.idempotency_keys RETURNING * INTO STRICT original;
-
     SELECT string_agg(CASE WHEN attname = 'key' THEN 'bench.key(number)'
                            WHEN atttypid = 'timestamptz'::regtype
                            THEN format('($1).%I - $2 + number * interval ''1 us''', attname)
