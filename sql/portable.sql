@@ -1111,6 +1111,9 @@ END $$;
 
 -- Check the arguments, and answer.
 --
+-- Released scripts and clients know this edition by the function's name, so it
+-- keeps that name, and has no overload.
+--
 -- Here and in the owner's calls, a plan that was cached while the table was
 -- empty must still use the index.
 CREATE OR REPLACE FUNCTION idempotency._request(

@@ -26,21 +26,22 @@ type Found = Omit<Installation, 'action'>;
 
 const RELEASE = '1.1';
 
-/** The portable script takes the same lock. */
-const LOCK = 'SELECT pg_catalog.pg_advisory_xact_lock(7594306396727371124)::text';
+/** As in the portable script.  Unlike an advisory lock, that on an object renews the catalog caches. */
+const LOCK = plain(
+  'SELECT pg_catalog.pg_advisory_xact_lock(7594306396727371124)::text',
+  "SELECT pg_catalog.pg_get_object_address('schema', '{pg_catalog}', '{}')::text",
+);
 
-// Not to_regproc, whose cache may not have heard of what was installed while we waited.
-const hasFunction = (name: string) => `EXISTS (SELECT FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
-  WHERE nspname = 'idempotency' AND proname = '${name}')::integer`;
 const setting = (name: string) => `pg_catalog.current_setting('idempotency.${name}', true)`;
+// to_regproc finds just what a call would, whatever the snapshot.
+const hasFunction = (name: string) => `(pg_catalog.to_regproc('idempotency.${name}') IS NOT NULL)::integer`;
 
 // Anyone may ask all this.  Only a preloaded library defines stats_max_operations.
-const LOOK = select([
-  "(SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency')",
-  hasFunction('_request'),
-  hasFunction('api_version'),
+const EXTENSION = select([
+  'extversion',
   `(${setting('stats_max_operations')} <> '' AND ${setting('purge_enabled')} = 'on' AND ${setting('purge_interval')} <> '0')::integer`,
-]);
+], "pg_catalog.pg_extension WHERE extname = 'pg_idempotency'");
+const PORTABLE = select([hasFunction('_request'), hasFunction('api_version')]);
 const VERSION = select(['idempotency.api_version()']);
 const AVAILABLE = select(['name'], "pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency'");
 
@@ -51,8 +52,10 @@ function isOld({ version }: Found): boolean {
 }
 
 async function look(link: Link): Promise<Found | undefined> {
-  const [[extension, portable, hasVersion, worker] = []] = await link.send([[LOOK]]);
+  const [[extension, worker] = []] = await link.send([[EXTENSION]]);
   if (extension) return { edition: 'extension', version: extension, purges: worker === '1' };
+
+  const [[portable, hasVersion] = []] = await link.send([[PORTABLE]]);
   if (portable !== '1') return undefined;
   const version = hasVersion === '1' ? (await link.send([[VERSION]]))[0]?.[0] : '1.0';
   return { edition: 'portable', version: String(version), purges: false };
@@ -101,7 +104,7 @@ export async function install(db: Database, options: InstallOptions = {}): Promi
     await unit.begin([]);
     let found = await look(link);
     if (isDue(found)) {
-      await link.send(plain(LOCK));
+      await link.send(LOCK);
       found = await look(link);
     }
     if (isDue(found)) {

@@ -12,23 +12,28 @@ from ._transaction import Transaction, command, transact
 from ._values import Installation, logger
 from ._wire import Statement
 
-# It needs no rights, and uses no cache that could hide what another instance has just
-# installed.  Only a preloaded library defines stats_max_operations.
-_LOOK = command(
-    """SELECT (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency'),
-              pg_catalog.bool_or(proname = 'claim'), pg_catalog.bool_or(proname = 'api_version'),
+# Anyone may ask all this.  Only a preloaded library defines stats_max_operations.
+_EXTENSION = command(
+    """SELECT extversion,
               (SELECT pg_catalog.count(*) = 3 FROM pg_catalog.pg_settings
                 WHERE setting NOT IN ('0', 'off') AND name IN ('idempotency.purge_enabled',
                       'idempotency.purge_interval', 'idempotency.stats_max_operations'))
-         FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
-        WHERE nspname = 'idempotency' AND proname IN ('claim', 'api_version')"""
+         FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency'"""
+)
+# to_regproc finds just what a call would, whatever the snapshot.
+_PORTABLE = command(
+    """SELECT pg_catalog.to_regproc('idempotency._request') IS NOT NULL,
+              pg_catalog.to_regproc('idempotency.api_version') IS NOT NULL"""
 )
 _VERSION = command("SELECT idempotency.api_version()")
 _OFFERED = command(
     "SELECT default_version FROM pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency'"
 )
-# The lock that the portable script takes.
-_LOCK = command("SELECT pg_catalog.pg_advisory_xact_lock(7594306396727371124)")
+# As in the portable script.  Unlike an advisory lock, that on an object renews the catalog caches.
+_LOCK = (
+    command("SELECT pg_catalog.pg_advisory_xact_lock(7594306396727371124)"),
+    command("SELECT pg_catalog.pg_get_object_address('schema', '{pg_catalog}', '{}')::text"),
+)
 _CREATE = command("CREATE EXTENSION pg_idempotency")
 _UPDATE = command("ALTER EXTENSION pg_idempotency UPDATE")
 _UPDATE_ACCESS = command("SELECT idempotency.update_access()")
@@ -39,9 +44,10 @@ def _is_older(version: str, other: str) -> bool:
 
 
 async def _look(transaction: Transaction) -> Installation | None:
-    [[extension, present, has_version, purges]] = await transaction.send([_LOOK])
-    if extension:
-        return Installation("extension", extension, "none", purges)
+    if extension := await transaction.send([_EXTENSION]):
+        [[version, purges]] = extension
+        return Installation("extension", version, "none", purges)
+    [[present, has_version]] = await transaction.send([_PORTABLE])
     if not present:
         return None
     [[version]] = await transaction.send([_VERSION]) if has_version else [["1.0"]]
@@ -86,7 +92,7 @@ async def install(db: Source, /, *, update: bool = False) -> Installation:
     async def bring_up(transaction: Transaction) -> Installation:
         found = await _look(transaction)
         if not (found and will_do(found)):
-            await transaction.send([_LOCK])
+            await transaction.send(_LOCK)
             found = await _look(transaction)
         if found and will_do(found):
             return found

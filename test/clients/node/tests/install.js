@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { describe, it } from 'node:test';
 import { inspect, install, NotInstalledError, once, onceExternal, run, UpdateRequiredError } from 'pg-idempotency';
-import { admin, createDatabase, edition, fresh, installation, never, newPool, value } from './support.js';
+import { admin, createDatabase, edition, eventually, fresh, installation, never, newPool, value } from './support.js';
 
 const purges = edition === 'extension';
 
@@ -23,6 +23,36 @@ describe('install', () => {
     const results = await Promise.all([1, 2, 3, 4].map(() => install(db)));
     assert.deepEqual(results.map(({ action }) => action).sort(), ['installed', 'none', 'none', 'none']);
     assert.equal(/nothing will delete expired keys/.test(warned()), !purges);
+  });
+
+  // Only the portable edition can be seen from an older snapshot.
+  for (const isolation of ['READ COMMITTED', ...(edition === 'portable' ? ['REPEATABLE READ'] : [])]) {
+    it(`sees what was installed while it waited, in ${isolation}`, async () => {
+      const database = await createDatabase();
+      const db = newPool({ database });
+      const [first, second] = [await db.connect(), await db.connect()];
+      try {
+        await first.query('BEGIN');
+        await install(first, { purged: true });
+
+        // The backend now has it in its cache that there is no such schema.
+        await second.query(`BEGIN ISOLATION LEVEL ${isolation}; SELECT to_regnamespace('idempotency')`);
+        const waiting = install(second, { purged: true });
+        await eventually(() => value("SELECT true FROM pg_stat_activity WHERE datname = $1 AND wait_event = 'advisory'", [database]));
+        const [found] = await Promise.all([waiting, first.query('COMMIT')]);
+
+        assert.deepEqual(found, { ...installation, action: 'none' });
+        assert.equal(await value('SELECT idempotency.api_version()', [], second), '1.1');
+      } finally {
+        for (const client of [first, second]) client.release(true);
+      }
+    });
+  }
+
+  it("does not take a team's own functions for a release", async () => {
+    const db = newPool({ database: await createDatabase() });
+    await db.query('CREATE SCHEMA idempotency; CREATE FUNCTION idempotency.claim(key text) RETURNS boolean RETURN true');
+    await assert.rejects(install(db), /not safe to install into/);
   });
 
   it('needs no rights when there is nothing to do, and keeps the edition', async () => {

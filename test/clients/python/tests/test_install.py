@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from support import HOST, TOP, done, never
+from support import HOST, TOP, done, never, until
 
 import pg_idempotency
 from pg_idempotency import Installation, NotInstalledError, UpdateRequiredError
@@ -107,3 +107,45 @@ def test_instances_that_start_together(admin, database, role, edition):
     for conn in conns:
         conn.close()
     assert sorted(actions) == ["installed", "none", "none", "none"]
+
+
+# Only the portable edition can be seen from an older snapshot.
+@pytest.mark.parametrize(
+    ("edition", "isolation"),
+    [
+        ("extension", "READ COMMITTED"),
+        ("portable", "READ COMMITTED"),
+        ("portable", "REPEATABLE READ"),
+    ],
+)
+def test_what_was_installed_during_the_wait_is_seen(admin, database, role, edition, isolation):
+    admin.execute(f"ALTER DATABASE {database} OWNER TO {role}")
+    login = {"dbname": database} | ({"host": HOST} if edition == "extension" else {"user": role})
+    waits = "SELECT FROM pg_stat_activity WHERE datname = %s AND wait_event = 'advisory'"
+    with (
+        ThreadPoolExecutor(1) as threads,
+        psycopg.connect(**login) as second,
+        psycopg.connect(**login) as first,
+    ):
+        first.execute("SELECT")
+        pg_idempotency.install(first)
+
+        # The backend now has it in its cache that there is no such schema.
+        second.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
+        second.execute("SELECT to_regnamespace('idempotency')")
+        waiting = threads.submit(pg_idempotency.install, second)
+        until(lambda: admin.execute(waits, [database]).rowcount)
+        first.commit()
+
+        found = waiting.result()
+        assert (found.edition, found.version, found.action) == (edition, "1.1", "none")
+        assert second.execute("SELECT idempotency.api_version()").fetchone() == ("1.1",)
+
+
+async def test_a_teams_own_functions_are_not_taken_for_a_release(client, superuser, database):
+    superuser.execute(
+        """CREATE SCHEMA idempotency;
+           CREATE FUNCTION idempotency.claim(key text) RETURNS boolean RETURN true"""
+    )
+    with pytest.raises(psycopg.Error, match="not safe to install into"):
+        await client.install(await client.connect(dbname=database))
