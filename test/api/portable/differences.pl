@@ -191,6 +191,11 @@ compare_script(
 	'the work of run() looks at its own key', '[]', '["processing"]', q{
 	CREATE FUNCTION public.peek(jsonb) RETURNS jsonb RETURN to_jsonb(ARRAY(SELECT state FROM inspect('s', 'peek')));
 	SELECT result FROM run('s', 'peek', '1', 'peek')});
+compare_script(
+	'the work of run() has an overload with defaults', '1', '42725', q{
+	CREATE FUNCTION public.twin(jsonb) RETURNS jsonb RETURN jsonb '1';
+	CREATE FUNCTION public.twin(jsonb, integer DEFAULT 0) RETURNS jsonb RETURN jsonb '2';
+	SELECT result FROM run('s', 'twin', '1', 'twin')});
 
 # Plans made for an empty table must not cost a scan for each key.
 $node->safe_psql($_, 'TRUNCATE idempotency_keys; VACUUM ANALYZE idempotency_keys') for qw(extension portable);
