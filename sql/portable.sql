@@ -251,7 +251,8 @@ CREATE TYPE idempotency.claim_result AS (
 COMMENT ON TYPE idempotency.claim_result IS 'the answer of claim(), verify() and recover()';
 END IF;
 
--- The portable script reads the number from this definition, without running it.
+-- The portable script and the clients read the number from this definition,
+-- without running it.
 CREATE OR REPLACE FUNCTION idempotency.api_version() RETURNS text STABLE PARALLEL SAFE
     RETURN '1.1';
 

@@ -1,4 +1,5 @@
--- The portable script reads the number from this definition, without running it.
+-- The portable script and the clients read the number from this definition,
+-- without running it.
 CREATE OR REPLACE FUNCTION idempotency.api_version() RETURNS text STABLE PARALLEL SAFE
     RETURN '@VERSION@';
 

@@ -33,16 +33,17 @@ const LOCK = plain(
 );
 
 const setting = (name: string) => `pg_catalog.current_setting('idempotency.${name}', true)`;
-// to_regproc finds just what a call would, whatever the snapshot.
-const hasFunction = (name: string) => `(pg_catalog.to_regproc('idempotency.${name}') IS NOT NULL)::integer`;
 
-// Anyone may ask all this.  Only a preloaded library defines stats_max_operations.
+// Anyone may ask this.  Only a preloaded library defines stats_max_operations.
 const EXTENSION = select([
-  'extversion',
+  "(SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency')",
   `(${setting('stats_max_operations')} <> '' AND ${setting('purge_enabled')} = 'on' AND ${setting('purge_interval')} <> '0')::integer`,
-], "pg_catalog.pg_extension WHERE extname = 'pg_idempotency'");
-const PORTABLE = select([hasFunction('_request'), hasFunction('api_version')]);
-const VERSION = select(['idempotency.api_version()']);
+]);
+// As in the portable script: this needs no snapshot, and runs nothing that another role may have written.
+const FUNCTIONS = select([
+  "(pg_catalog.to_regproc('idempotency._request') IS NOT NULL)::integer",
+  "pg_catalog.substring(pg_catalog.pg_get_functiondef(pg_catalog.to_regprocedure('idempotency.api_version()')), '''([0-9]+[.][0-9]+)''')",
+]);
 const AVAILABLE = select(['name'], "pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency'");
 
 const checkOptions = members('the options', ['update', 'purged']);
@@ -51,14 +52,17 @@ function isOld({ version }: Found): boolean {
   return version.localeCompare(RELEASE, 'en', { numeric: true }) < 0;
 }
 
-async function look(link: Link): Promise<Found | undefined> {
-  const [[extension, worker] = []] = await link.send([[EXTENSION]]);
-  if (extension) return { edition: 'extension', version: extension, purges: worker === '1' };
+async function look(link: Link, { locked }: { locked: boolean }): Promise<Found | undefined> {
+  const [[listed, worker] = []] = await link.send([[EXTENSION]]);
+  const extension = (version: string): Found => ({ edition: 'extension', version, purges: worker === '1' });
+  if (listed && !locked) return extension(listed);
 
-  const [[portable, hasVersion] = []] = await link.send([[PORTABLE]]);
-  if (portable !== '1') return undefined;
-  const version = hasVersion === '1' ? (await link.send([[VERSION]]))[0]?.[0] : '1.0';
-  return { edition: 'portable', version: String(version), purges: false };
+  const [[portable, defined] = []] = await link.send([[FUNCTIONS]]);
+  if (portable === '1') return { edition: 'portable', version: defined ?? '1.0', purges: false };
+
+  // The caller's snapshot may hide from pg_extension what was done while we waited.
+  const version = defined ?? listed;
+  return version && locked ? extension(version) : undefined;
 }
 
 async function runPortableScript(link: Link): Promise<void> {
@@ -82,7 +86,7 @@ async function update(link: Link, { edition }: Found): Promise<void> {
   if (edition === 'portable') await runPortableScript(link);
   else await link.send(plain('ALTER EXTENSION pg_idempotency UPDATE'));
 
-  const found = await look(link);
+  const found = await look(link, { locked: true });
   if (!found || isOld(found)) {
     throw new UpdateRequiredError(`the server lacks the files of pg_idempotency ${RELEASE}: install its package there first`);
   }
@@ -102,15 +106,15 @@ export async function install(db: Database, options: InstallOptions = {}): Promi
     const { link } = unit;
     let action: Installation['action'] = 'none';
     await unit.begin([]);
-    let found = await look(link);
+    let found = await look(link, { locked: false });
     if (isDue(found)) {
       await link.send(LOCK);
-      found = await look(link);
+      found = await look(link, { locked: true });
     }
     if (isDue(found)) {
       await (found ? update(link, found) : create(link));
       action = found ? 'updated' : 'installed';
-      found = await look(link);
+      found = await look(link, { locked: true });
     }
     await unit.commit();
     return { ...found, action } as Installation;

@@ -12,20 +12,21 @@ from ._transaction import Transaction, command, transact
 from ._values import Installation, logger
 from ._wire import Statement
 
-# Anyone may ask all this.  Only a preloaded library defines stats_max_operations.
+# Anyone may ask this.  Only a preloaded library defines stats_max_operations.
 _EXTENSION = command(
-    """SELECT extversion,
+    """SELECT (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency'),
               (SELECT pg_catalog.count(*) = 3 FROM pg_catalog.pg_settings
                 WHERE setting NOT IN ('0', 'off') AND name IN ('idempotency.purge_enabled',
-                      'idempotency.purge_interval', 'idempotency.stats_max_operations'))
-         FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency'"""
+                      'idempotency.purge_interval', 'idempotency.stats_max_operations'))"""
 )
-# to_regproc finds just what a call would, whatever the snapshot.
-_PORTABLE = command(
+# As in the portable script: this needs no snapshot, and runs nothing that another role may
+# have written.
+_FUNCTIONS = command(
     """SELECT pg_catalog.to_regproc('idempotency._request') IS NOT NULL,
-              pg_catalog.to_regproc('idempotency.api_version') IS NOT NULL"""
+              pg_catalog.substring(pg_catalog.pg_get_functiondef(
+                  pg_catalog.to_regprocedure('idempotency.api_version()')
+              ), '''([0-9]+[.][0-9]+)''')"""
 )
-_VERSION = command("SELECT idempotency.api_version()")
 _OFFERED = command(
     "SELECT default_version FROM pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency'"
 )
@@ -43,15 +44,18 @@ def _is_older(version: str, other: str) -> bool:
     return [int(n) for n in version.split(".")] < [int(n) for n in other.split(".")]
 
 
-async def _look(transaction: Transaction) -> Installation | None:
-    if extension := await transaction.send([_EXTENSION]):
-        [[version, purges]] = extension
-        return Installation("extension", version, "none", purges)
-    [[present, has_version]] = await transaction.send([_PORTABLE])
-    if not present:
-        return None
-    [[version]] = await transaction.send([_VERSION]) if has_version else [["1.0"]]
-    return Installation("portable", version, "none", purges=False)
+async def _look(transaction: Transaction, *, locked: bool) -> Installation | None:
+    [[listed, purges]] = await transaction.send([_EXTENSION])
+    if listed and not locked:
+        return Installation("extension", listed, "none", purges)
+
+    [[portable, defined]] = await transaction.send([_FUNCTIONS])
+    if portable:
+        return Installation("portable", defined or "1.0", "none", purges=False)
+
+    # The caller's snapshot may hide from pg_extension what was done while we waited.
+    version = defined or listed
+    return Installation("extension", version, "none", purges) if version and locked else None
 
 
 async def _create(transaction: Transaction, script: Statement) -> None:
@@ -90,17 +94,17 @@ async def install(db: Source, /, *, update: bool = False) -> Installation:
         return not (update and _is_older(found.version, release))
 
     async def bring_up(transaction: Transaction) -> Installation:
-        found = await _look(transaction)
+        found = await _look(transaction, locked=False)
         if not (found and will_do(found)):
             await transaction.send(_LOCK)
-            found = await _look(transaction)
+            found = await _look(transaction, locked=True)
         if found and will_do(found):
             return found
 
         await (
             _update(transaction, found, script, release) if found else _create(transaction, script)
         )
-        made = await _look(transaction)
+        made = await _look(transaction, locked=True)
         assert made
         return replace(made, action="updated" if found else "installed")
 

@@ -11,6 +11,10 @@ function warnings(t) {
   return () => mock.calls.map((call) => call.arguments[0]).join('\n');
 }
 
+const install10 = (db) => db.query(edition === 'extension'
+  ? "CREATE EXTENSION pg_idempotency VERSION '1.0'"
+  : readFileSync(`${process.env.SOURCE}/test/release/1.0/portable.sql`, 'utf8'));
+
 describe('install', () => {
   it('creates the extension if it may, and else the portable edition', () => {
     assert.deepEqual(installation, { edition, version: '1.1', action: 'installed', purges });
@@ -25,19 +29,20 @@ describe('install', () => {
     assert.equal(/nothing will delete expired keys/.test(warned()), !purges);
   });
 
-  // Only the portable edition can be seen from an older snapshot.
-  for (const isolation of ['READ COMMITTED', ...(edition === 'portable' ? ['REPEATABLE READ'] : [])]) {
-    it(`sees what was installed while it waited, in ${isolation}`, async () => {
+  for (const [action, isolation] of ['installed', 'updated'].flatMap((each) => [[each, 'READ COMMITTED'], [each, 'REPEATABLE READ']])) {
+    it(`sees what was ${action} while it waited, in ${isolation}`, async () => {
+      const options = { update: true, purged: true };
       const database = await createDatabase();
       const db = newPool({ database });
+      if (action === 'updated') await install10(db);
       const [first, second] = [await db.connect(), await db.connect()];
       try {
         await first.query('BEGIN');
-        await install(first, { purged: true });
+        assert.equal((await install(first, options)).action, action);
 
-        // The backend now has it in its cache that there is no such schema.
-        await second.query(`BEGIN ISOLATION LEVEL ${isolation}; SELECT to_regnamespace('idempotency')`);
-        const waiting = install(second, { purged: true });
+        // The backend now has it in its cache that there is no such function.
+        await second.query(`BEGIN ISOLATION LEVEL ${isolation}; SELECT to_regproc('idempotency.api_version')`);
+        const waiting = install(second, options);
         await eventually(() => value("SELECT true FROM pg_stat_activity WHERE datname = $1 AND wait_event = 'advisory'", [database]));
         const [found] = await Promise.all([waiting, first.query('COMMIT')]);
 
@@ -53,6 +58,13 @@ describe('install', () => {
     const db = newPool({ database: await createDatabase() });
     await db.query('CREATE SCHEMA idempotency; CREATE FUNCTION idempotency.claim(key text) RETURNS boolean RETURN true');
     await assert.rejects(install(db), /not safe to install into/);
+  });
+
+  it("runs none of the functions that it finds, which may be another role's", async () => {
+    const db = newPool({ database: await createDatabase() });
+    await db.query(`CREATE SCHEMA idempotency; CREATE FUNCTION idempotency._request() RETURNS boolean RETURN true;
+      CREATE FUNCTION idempotency.api_version() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RAISE '1.1'; END $$`);
+    assert.equal((await install(db, { purged: true })).action, 'none');
   });
 
   it('needs no rights when there is nothing to do, and keeps the edition', async () => {
@@ -73,9 +85,7 @@ describe('install', () => {
   it('serves a database of 1.0, and updates it only when asked', async (t) => {
     const warned = warnings(t);
     const db = newPool({ database: await createDatabase() });
-    await db.query(edition === 'extension'
-      ? "CREATE EXTENSION pg_idempotency VERSION '1.0'"
-      : readFileSync(`${process.env.SOURCE}/test/release/1.0/portable.sql`, 'utf8'));
+    await install10(db);
     await db.query("SELECT idempotency.grant_access('nobody', 'application')");
 
     assert.deepEqual(await install(db, { purged: true }), { edition, version: '1.0', action: 'none', purges });

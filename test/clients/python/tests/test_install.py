@@ -11,6 +11,10 @@ import pg_idempotency
 from pg_idempotency import Installation, NotInstalledError, UpdateRequiredError
 
 PRELOADED = os.environ["EDITION"] == "extension"
+RELEASE_1_0 = {
+    "extension": "CREATE EXTENSION pg_idempotency VERSION '1.0'",
+    "portable": (TOP / "test/release/1.0/portable.sql").read_text(),
+}
 
 
 @pytest.fixture
@@ -57,11 +61,7 @@ async def test_an_owner_gets_the_portable_edition(client, admin, database, role,
 
 @pytest.mark.parametrize("edition", ["extension", "portable"])
 async def test_1_0_works_and_is_updated_when_asked(client, superuser, database, role, edition):
-    superuser.execute(
-        "CREATE EXTENSION pg_idempotency VERSION '1.0'"
-        if edition == "extension"
-        else (TOP / "test/release/1.0/portable.sql").read_text()
-    )
+    superuser.execute(RELEASE_1_0[edition])
     superuser.execute(f"SELECT idempotency.grant_access('{role}', 'application')")
     conn = await client.connect(dbname=database)
     found = await client.install(conn)
@@ -109,16 +109,10 @@ def test_instances_that_start_together(admin, database, role, edition):
     assert sorted(actions) == ["installed", "none", "none", "none"]
 
 
-# Only the portable edition can be seen from an older snapshot.
-@pytest.mark.parametrize(
-    ("edition", "isolation"),
-    [
-        ("extension", "READ COMMITTED"),
-        ("portable", "READ COMMITTED"),
-        ("portable", "REPEATABLE READ"),
-    ],
-)
-def test_what_was_installed_during_the_wait_is_seen(admin, database, role, edition, isolation):
+@pytest.mark.parametrize("edition", ["extension", "portable"])
+@pytest.mark.parametrize("action", ["installed", "updated"])
+@pytest.mark.parametrize("isolation", ["READ COMMITTED", "REPEATABLE READ"])
+def test_what_was_done_during_the_wait_is_seen(admin, database, role, edition, action, isolation):
     admin.execute(f"ALTER DATABASE {database} OWNER TO {role}")
     login = {"dbname": database} | ({"host": HOST} if edition == "extension" else {"user": role})
     waits = "SELECT FROM pg_stat_activity WHERE datname = %s AND wait_event = 'advisory'"
@@ -127,13 +121,16 @@ def test_what_was_installed_during_the_wait_is_seen(admin, database, role, editi
         psycopg.connect(**login) as second,
         psycopg.connect(**login) as first,
     ):
+        if action == "updated":
+            first.execute(RELEASE_1_0[edition])
+            first.commit()
         first.execute("SELECT")
-        pg_idempotency.install(first)
+        assert pg_idempotency.install(first, update=True).action == action
 
-        # The backend now has it in its cache that there is no such schema.
+        # The backend now has it in its cache that there is no such function.
         second.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
-        second.execute("SELECT to_regnamespace('idempotency')")
-        waiting = threads.submit(pg_idempotency.install, second)
+        second.execute("SELECT to_regproc('idempotency.api_version')")
+        waiting = threads.submit(pg_idempotency.install, second, update=True)
         until(lambda: admin.execute(waits, [database]).rowcount)
         first.commit()
 
@@ -149,3 +146,13 @@ async def test_a_teams_own_functions_are_not_taken_for_a_release(client, superus
     )
     with pytest.raises(psycopg.Error, match="not safe to install into"):
         await client.install(await client.connect(dbname=database))
+
+
+async def test_no_function_that_is_found_is_run(client, superuser, database):
+    superuser.execute(
+        """CREATE SCHEMA idempotency;
+           CREATE FUNCTION idempotency._request() RETURNS boolean RETURN true;
+           CREATE FUNCTION idempotency.api_version() RETURNS text LANGUAGE plpgsql
+               AS $$ BEGIN RAISE '1.1'; END $$"""
+    )
+    assert (await client.install(await client.connect(dbname=database))).action == "none"
