@@ -29,9 +29,11 @@ END
 local $ENV{PATH} = "$ENV{PATH}:/usr/sbin";
 my $bouncer = IPC::Run::start([ 'pgbouncer', $settings ], '>&', $node->basedir . '/pgbouncer.log');
 END { local $? = $?; $bouncer->kill_kill if $bouncer; }
+
+# Send no SQL: a refused psql may exit before its input is written.
 for (1 .. 10 * $PostgreSQL::Test::Utils::timeout_default)
 {
-	last if $node->psql('postgres', 'SELECT', connstr => $pool, stderr => \my $refusal) == 0;
+	last if $node->psql('postgres', undef, connstr => $pool, stderr => \my $refusal) == 0;
 	usleep(100_000);
 }
 
