@@ -9,14 +9,13 @@ import java.sql.DriverManager;
 import java.sql.PreparedStatement;
 import java.sql.SQLException;
 import java.util.HexFormat;
-import java.util.concurrent.CancellationException;
 import java.util.stream.IntStream;
 import pgidempotency.Answer;
 import pgidempotency.IdempotencyClient;
 import pgidempotency.Request;
 import pgidempotency.Response;
 
-/** The jar and the 1.0 recipe, as Drivers.pm drives them. The call "runOnce" is the jar's. */
+/** The jar, as Drivers.pm drives it. */
 final class Drive {
     private static final String OPERATION = "POST /payments";
     private static final String RESULT = "{\"amount\": 149.99, \"note\": \"caf\u00e9\"}";
@@ -29,32 +28,13 @@ final class Drive {
             insert.setString(1, key);
             insert.execute();
         }
-        if (key.startsWith("throw")) {
-            throw new CancellationException("as planned");
-        }
         ByteArrayOutputStream body = new ByteArrayOutputStream();
         body.writeBytes("\\x41\\\\".getBytes(UTF_8));
         IntStream.range(0, 256).forEach(body::write);
         return body.toByteArray();
     }
 
-    private static String line(Object outcome, int status, byte[] body, String result, boolean failed) {
-        return outcome + "\t" + status + "\t" + HexFormat.of().formatHex(body) + "\t" + result + "\t" + failed;
-    }
-
     private static String send(Connection db, String call, String key, String payload) throws SQLException {
-        db.setAutoCommit(true);
-        if (call.equals("recipe")) {
-            var answer = Idempotent.runOnce(db, "shop", key, OPERATION, payload,
-                    () -> new Idempotent.Response(201, pay(db, key)));
-            return line(answer.outcome(), answer.response().status(), answer.response().body(), null, false);
-        }
-        if (call.equals("runOnce")) {
-            var answer = pgidempotency.Idempotent.runOnce(db, "shop", key, OPERATION, payload,
-                    () -> new pgidempotency.Idempotent.Response(201, pay(db, key)));
-            return line(answer.outcome(), answer.response().status(), answer.response().body(), null, false);
-        }
-
         IdempotencyClient client = IdempotencyClient.of(db);
         Request request = Request.builder("shop", key).operation(OPERATION).payload(payload).build();
         Answer answer = switch (call) {
@@ -63,7 +43,8 @@ final class Drive {
             case "external" -> client.onceExternal(request, it -> Response.of(201, it.derivedKey().toString()));
             default -> client.run(request, "pay");
         };
-        return line(answer.outcome(), answer.status(), answer.body(), answer.result(), answer.failed());
+        return answer.outcome() + "\t" + answer.status() + "\t" + HexFormat.of().formatHex(answer.body())
+                + "\t" + answer.result() + "\t" + answer.failed();
     }
 
     public static void main(String[] arguments) throws IOException, SQLException {
@@ -77,8 +58,6 @@ final class Drive {
                     System.out.println(send(db, fields[0], fields[1], fields[2]));
                 } catch (SQLException error) {
                     System.out.println("error\t" + error.getSQLState());
-                } catch (CancellationException error) {
-                    System.out.println("error\t" + error.getMessage());
                 }
             }
         }

@@ -9,8 +9,6 @@
 #   fail      the same, as a final error with 402
 #   external  responds with 201 and the derived key
 #   run       has the SQL function pay() do the work
-#   recipe    as once, with no result, through the copy of the 1.0 recipe.
-#             The work throws if the key begins with "throw".
 package Drivers;
 
 use v5.32;

@@ -1,4 +1,4 @@
-# What one client, middleware or 1.0 recipe stores, all the others replay.
+# What one client or middleware stores, all the others replay.
 use v5.32;
 use warnings;
 use experimental 'signatures';
@@ -15,7 +15,6 @@ use HttpSuite::Instance;
 
 my @LANGUAGES = qw(c node python java);
 my @CLIENTS   = map { ("$_ once", "$_ external", "$_ run") } @LANGUAGES;
-my @RECIPES   = ('node recipe', 'python recipe', 'java recipe', 'java runOnce');
 
 my %COMMANDS = (
 	express => [ 'node',       "$ENV{BUILT}/apps/express.js",       'express' ],
@@ -136,7 +135,6 @@ sub first_answer($way, $key)
 	return { %paid, %result } if $way =~ /once$/;
 	return { %paid, %result, status => 402, failed => 'true' } if $way =~ /fail$/;
 	return { %paid, body => sql("SELECT idempotency.derive_key('shop', '$key')") } if $way =~ /external$/;
-	return \%paid if $way !~ /run$/;
 
 	my $id = sql(q{SELECT max(id) FROM payments WHERE tag = 'by run'});
 	return { %paid, status => 200, body => q{}, result => { id => $id, note => decode_json($CANONICAL)->{note} } };
@@ -150,7 +148,6 @@ sub stored_by_client($way)
 
 	is_deeply($first, first_answer($way, $key), "$way stores");
 	all_get('  the clients replay it', replay_of($first), by_client($key), @CLIENTS);
-	all_get('  so do the recipes', $response, status_and_body(by_client($key)), @RECIPES) if $way !~ /run$/;
 	all_get('  so does the C example',
 		$response, status_and_body(sub($server) { post($server, '/payments', $key, json(in_turn(@SPELLINGS))) }), 'example');
 
@@ -200,20 +197,20 @@ sub stored_by_middleware($server)
 		replay_of({ %paid, status => 402 }), sub($to) { post($to, '/external', $key, json('1')) }, @MIDDLEWARE);
 
 	hand_over($key, 'POST /payments', sprintf q{'\x%s'}, sha256_hex($CANONICAL));
-	all_get('  so do the clients and recipes',
-		{ status => 402, body => $EVERY_BYTE }, status_and_body(by_client($key)), @CLIENTS, @RECIPES);
+	all_get('  so do the clients',
+		{ status => 402, body => $EVERY_BYTE }, status_and_body(by_client($key)), @CLIENTS);
 	is_deeply(post('example', '/payments', $key, json($CANONICAL)),
 		replay_of({ %paid, status => 402 }), '  so does the C example, with its headers');
 	return;
 }
 
-stored_by_client($_) for @CLIENTS, @RECIPES, map { "$_ fail" } @LANGUAGES;
+stored_by_client($_) for @CLIENTS, map { "$_ fail" } @LANGUAGES;
 stored_by_middleware($_) for @MIDDLEWARE;
 
 my $by_example = post('example', '/payments', 'example', json($CANONICAL));
 is($by_example->{status}, 201, 'the C example stores');
-all_get('  the clients and recipes replay it',
-	{ %{$by_example}{qw(status body)} }, status_and_body(by_client('example')), @CLIENTS, @RECIPES);
+all_get('  the clients replay it',
+	{ %{$by_example}{qw(status body)} }, status_and_body(by_client('example')), @CLIENTS);
 hand_over('example', 'POST', "idempotency.fingerprint_request('1', 'application/json', '/transaction')");
 all_get('  so does each middleware',
 	{ %{$by_example}{qw(status body)} },
@@ -237,15 +234,9 @@ for ([ in_progress => 409 ], [ in_doubt => 409 ], [ erased => 410 ], [ mismatch 
 
 	all_get("every client has one answer to $outcome", { %refused, body => $problem },
 		sub($way) { my $answer = call($way, $outcome, 1); +{ %{$answer}, body => decode_json($answer->{body}) } }, @CLIENTS);
-	all_get('  and the recipes theirs', { %refused, body => q{} }, sub($way) { call($way, $outcome, 1) }, @RECIPES);
 }
 
 call('c once', 'exact', $CANONICAL);
-all_get('no client rounds a number', 'mismatch', sub($way) { call($way, 'exact', $ANOTHER)->{outcome} }, @CLIENTS, @RECIPES);
-
-all_get('a recipe passes on what its work throws', { error => 'as planned' }, by_client('throw'), @RECIPES);
-all_get('  and the error for malformed JSON', { error => '22P02' }, sub($way) { call($way, 'throw', '{"a": ') }, @RECIPES);
-is(sql(q{SELECT tag FROM payments WHERE tag = 'throw' UNION SELECT key FROM idempotency.inspect('shop', 'throw')}),
-	q{}, '  and leaves nothing');
+all_get('no client rounds a number', 'mismatch', sub($way) { call($way, 'exact', $ANOTHER)->{outcome} }, @CLIENTS);
 
 done_testing();

@@ -1,8 +1,7 @@
-// The Node package and the 1.0 recipe, as Drivers.pm drives them.
+// The Node package, as Drivers.pm drives it.
 import { createInterface } from 'node:readline';
 import pg from 'pg';
 import { once, onceExternal, run } from 'pg-idempotency';
-import { runOnce } from './idempotent.mjs';
 
 const body = Buffer.from([...Buffer.from('\\x41\\\\'), ...Array(256).keys()]);
 const result = { amount: 149.99, note: 'café' };
@@ -11,7 +10,6 @@ await client.connect();
 
 async function pay(db, key) {
   await db.query('INSERT INTO payments (tag) VALUES ($1)', [key]);
-  if (key.startsWith('throw')) throw new Error('as planned');
   return { status: 201, body, result };
 }
 
@@ -20,7 +18,6 @@ const calls = {
   fail: (request) => once(client, request, async (tx) => ({ ...await pay(tx, request.key), status: 402, failed: true })),
   external: (request) => onceExternal(client, request, ({ derivedKey }) => ({ status: 201, body: derivedKey })),
   run: (request) => run(client, request, 'pay'),
-  recipe: ({ scope, key, operation, payload }) => runOnce(client, scope, key, operation, payload, () => pay(client, key)),
 };
 
 for await (const line of createInterface(process.stdin)) {

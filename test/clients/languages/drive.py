@@ -1,13 +1,12 @@
-"""The Python package and the 1.0 recipe, as Drivers.pm drives them."""
+"""The Python package, as Drivers.pm drives it."""
 
 import json
 import sys
 from dataclasses import replace
 
 import psycopg
-from idempotent import run_once
 
-from pg_idempotency import Answer, Response, once, once_external, run
+from pg_idempotency import Response, once, once_external, run
 
 PAID = Response(201, b"\\x41\\\\" + bytes(range(256)), {"amount": 149.99, "note": "café"})
 
@@ -15,8 +14,6 @@ PAID = Response(201, b"\\x41\\\\" + bytes(range(256)), {"amount": 149.99, "note"
 def send(conn, call, key, payload):
     def pay(db):
         db.execute("INSERT INTO payments (tag) VALUES (%s)", [key])
-        if key.startswith("throw"):
-            raise RuntimeError("as planned")
         return PAID
 
     request = {"scope": "shop", "key": key, "operation": "POST /payments", "payload": payload}
@@ -31,8 +28,6 @@ def send(conn, call, key, payload):
             )
         case "run":
             return run(conn, **request, work="pay")
-        case _:
-            return Answer(*run_once(conn, **request, work=lambda: (201, pay(conn).body)))
 
 
 with psycopg.connect(autocommit=True) as connection:
@@ -41,5 +36,5 @@ with psycopg.connect(autocommit=True) as connection:
             answer = send(connection, *line.rstrip("\n").split("\t"))
             stored = json.dumps(answer.result), json.dumps(answer.failed)
             print(answer.outcome, answer.status, answer.body.hex(), *stored, sep="\t", flush=True)
-        except (psycopg.Error, RuntimeError) as error:
-            print("error", getattr(error, "sqlstate", error), sep="\t", flush=True)
+        except psycopg.Error as error:
+            print("error", error.sqlstate, sep="\t", flush=True)

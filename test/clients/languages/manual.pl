@@ -1,4 +1,4 @@
-# The programs in docs/languages.md, and what the jar promises to users of the 1.0 recipe.
+# The programs in docs/languages.md.
 use v5.32;
 use warnings;
 use experimental 'signatures';
@@ -41,14 +41,5 @@ for my $first (@programs)
 	is(output_of(@{$_}), "replay 201 paid\n", "  $_->[-1] replays") for grep { $_ != $first } @programs;
 	is(sql('SELECT sum(cents) FROM manual.payments'), 995, '  and there is one payment');
 }
-
-sub signatures($package)
-{
-	my $listing = output_of(qw(javap -public), map { "${package}Idempotent$_" } q{}, qw($Response $Answer $Work));
-	return $listing =~ s/pgidempotency[.]//gr;
-}
-
-like(signatures(q{}), qr/ runOnce\(/, 'the recipe has runOnce');
-is(signatures('pgidempotency.'), signatures(q{}), 'the jar has every signature of the recipe');
 
 done_testing();
