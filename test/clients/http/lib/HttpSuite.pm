@@ -7,7 +7,7 @@ use experimental 'signatures';
 
 use Exporter    qw(import);
 use JSON::PP    qw(decode_json);
-use List::Util  qw(pairgrep);
+use List::Util  qw(any pairgrep);
 use Test::More  ();
 use Time::HiRes qw(time);
 
@@ -16,27 +16,34 @@ use HttpSuite::Exchange;
 use HttpSuite::Instance;
 
 ## no critic (ProhibitAutomaticExportation)
-our @EXPORT = qw(test test_instances option instance request begin post sent_to_gate held
-  payments record outcome await_free await_doubt
-  is_first is_replay is_problem is_free
+our @EXPORT = qw(test later option modes instance request begin post sent_to_gate held let_it_notice
+  member payments record outcome await_free await_doubt
+  is_first is_replay is_stored is_problem is_free
   sql disconnect eventually close_gate open_gate at_gate cut_at_gate);
 ## use critic
 
-my (%options, @instances, @tests);
+my (%options, @instances, @tests, @unfinished, $running);
 my $json = JSON::PP->new->ascii->canonical;
 my $serial = int(time * 1000) * 1000;
 my $builder = Test::More->builder;
 
 sub option($name)    { return $options{$name}; }
 sub instance($index) { return $instances[$index]; }
+sub modes()          { return 'transaction', $options{basic} ? () : 'external'; }
 
-sub test($name, $body) { return push @tests, [ $name, $body ]; }
-
-# A test that needs the processes themselves, and not just a URL.
-sub test_instances($name, $body)
+# test NAME, TRAIT... => sub {...}, where a trait is one of these:
+#
+#   full       it needs more than a --basic middleware has
+#   processes  it needs the instances themselves, and not just a URL
+#   alone      it needs the whole pool, so earlier tests finish first
+sub test($name, @traits)
 {
-	return @instances ? test($name, $body) : say "left out, for want of a command: $name";
+	my $body = pop @traits;
+	return push @tests, { name => $name, parts => [$body], seconds => 0, map { $_ => 1 } @traits };
 }
+
+# Puts off the rest of a test that waits for a clock, so that others run meanwhile.
+sub later($body) { return push $running->{parts}->@*, $body; }
 
 # A payment with a new key.  Its tag, which names its payments and gates, is new too.
 sub request($target, %changes)
@@ -50,13 +57,14 @@ sub request($target, %changes)
 	};
 }
 
-# Sends a request, with changes, and does not wait.  "pieces" is a body as it goes on the wire.
+# Sends a request, with changes, and does not wait.  "pieces" is a body as it goes on the wire,
+# and "after" is an answered exchange whose connection was kept alive.
 sub begin($request, %changes)
 {
 	my %r = (%$request, %changes);
 	my %plan = (%r{qw(tag steps headers hex answer)}, map { $_ => 0 + $r{$_} } qw(status repeat));
 	my @headers = (
-		'Connection' => 'close',
+		'Connection' => $r{keep_alive} ? 'keep-alive' : 'close',
 		'Client-Id' => $r{client},
 		'Idempotency-Key' => $r{key},
 		'Content-Type' => $r{type},
@@ -64,11 +72,13 @@ sub begin($request, %changes)
 		'Test-Plan' => $json->encode(\%plan),
 		$r{send}->@*);
 
-	return HttpSuite::Exchange->start(
-		@instances ? $instances[ $r{to} ]->url : $options{url},
+	my @message = (
 		"$r{method} $r{target}",
 		[ pairgrep { defined $b } @headers ],
 		$r{pieces} ? $r{pieces}->@* : \$r{body});
+
+	return $r{after}->send_request(@message) if $r{after};
+	return HttpSuite::Exchange->start(@instances ? $instances[ $r{to} ]->url : $options{url}, @message);
 }
 
 sub post($request, %changes) { return begin($request, %changes)->answer; }
@@ -90,6 +100,19 @@ sub held($request, %changes)
 	die 'answered before its gate: ', join(' ', $exchange->answer->@{qw(status body)}), "\n"
 	  unless at_gate($changes{gate} // $request->{tag});
 	return $exchange;
+}
+
+# Returns once the first instance has had time to see what was sent to it, or that a caller has left.
+sub let_it_notice()
+{
+	post(request('/no-such-route', method => 'GET', body => '')) for 1, 2;
+	return;
+}
+
+# A member of the JSON that the handler answered.
+sub member($answer, $name)
+{
+	return (eval { decode_json($answer->{body}) } // {})->{$name};
 }
 
 sub payments($request, $suffix = '')
@@ -142,6 +165,17 @@ sub is_replay($answer, $first, $name = 'a replay')
 		+{ %$_{qw(status body)}, $_->{headers}->%{qw(content-type location idempotent-replayed)} }
 	} $answer, $first;
 	return Test::More::is_deeply($got, { %$expected, 'idempotent-replayed' => 'true' }, $name);
+}
+
+# The handler's answer is sent, stored with $state, and replayed.
+sub is_stored($request, $state, $payments)
+{
+	local $Test::Builder::Level = $Test::Builder::Level + 1;
+	my $name = "$request->{target}: $request->{status} after @{ $request->{steps} }";
+	my $first = post($request);
+	is_first($first, $request->{status}, $name);
+	is_replay(post($request, status => 201, to => 1), $first, $name);
+	return Test::More::is(record($request) . ', paid ' . payments($request), "$state, paid $payments", $name);
 }
 
 my %PROBLEMS = (
@@ -197,17 +231,34 @@ sub is_free($request, $name = 'the key is free')
 
 ## use critic
 
-sub run_test($name, $body)
+sub run_next_part($test)
 {
 	my $before = $builder->current_test;
 	my $start = time;
-	my $ended = eval { $body->(); 1 } or print {*STDERR} "#   $@";
+	$running = $test;
+	my $ended = eval { (shift $test->{parts}->@*)->(); 1 } or print {*STDERR} "#   $@";
 	my @results = ($builder->summary)[ $before .. $builder->current_test - 1 ];
-	my $passed = $ended && @results && !grep { !$_ } @results;
+	$test->{checks} += @results;
+	$test->{failed} ||= !$ended || any { !$_ } @results;
+	$test->{seconds} += time - $start;
+	return push @unfinished, $test if $test->{parts}->@*;
 
-	sql('SELECT pg_advisory_unlock_all()');
-	printf "%s - %s (%.1f s)\n", $passed ? 'ok' : 'NOT OK', $name, time - $start;
-	return $passed;
+	$test->{failed} ||= !$test->{checks};
+	disconnect() if $test->{failed} && !@unfinished;    # which opens every gate
+	return printf "%s - %s (%.1f s)\n", $test->{failed} ? 'NOT OK' : 'ok', $test->@{qw(name seconds)};
+}
+
+sub catch_up()
+{
+	run_next_part(shift @unfinished) while @unfinished;
+	return;
+}
+
+sub is_chosen($test)
+{
+	return $test->{name} =~ /(?:$options{only})/
+	  && !($test->{full} && $options{basic})
+	  && !($test->{processes} && !@instances);
 }
 
 sub run($options, $command, @files)
@@ -219,13 +270,20 @@ sub run($options, $command, @files)
 	require $_ for @files;
 	$_->url for @instances;
 
-	my @chosen = grep { $_->[0] =~ /(?:$options{only})/ } @tests;
-	my $failed = grep { !run_test(@$_) } @chosen;
+	my @chosen = grep { is_chosen($_) } @tests;
+	for my $test (@chosen)
+	{
+		catch_up() if $test->{alone};
+		run_next_part($test);
+	}
+	catch_up();
+
+	my $failed = grep { $_->{failed} } @chosen;
 	if ($failed)
 	{
 		print {*STDERR} "# An instance's last output:\n", substr($_->output, -3000) for @instances;
 	}
-	printf "%d tests, %d checks, %d tests failed\n", scalar @chosen, $builder->current_test, $failed;
+	printf "%d of %d tests, %d checks, %d tests failed\n", scalar @chosen, scalar @tests, $builder->current_test, $failed;
 	return @chosen && !$failed;
 }
 

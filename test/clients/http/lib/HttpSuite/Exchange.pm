@@ -8,19 +8,22 @@ use experimental 'signatures';
 
 use IO::Select;
 use IO::Socket::INET;
-use List::Util qw(pairmap);
+use List::Util qw(min pairmap);
 
 my $PATIENCE = 20;    # seconds
 
-# Sends the head, then the pieces of the body until the server answers or leaves.
-sub start($class, $url, $line, $headers, @pieces)
+sub start($class, $url, @request)
 {
 	my ($address) = $url =~ m{\Ahttp://([^/]+)} or die "not an http URL: $url\n";
 	my $socket = IO::Socket::INET->new($address) or die "cannot connect to $url: $@\n";
-	my $self = bless { socket => $socket, input => '' }, $class;
-	my $head = join '', "$line HTTP/1.1\r\nHost: $address\r\n", (pairmap { "$a: $b\r\n" } @$headers), "\r\n";
-
 	$socket->blocking(0);
+	return bless({ socket => $socket, address => $address, input => '' }, $class)->send_request(@request);
+}
+
+# Sends the head, then the pieces of the body until the server answers or leaves.
+sub send_request($self, $line, $headers, @pieces)
+{
+	my $head = join '', "$line HTTP/1.1\r\nHost: $self->{address}\r\n", (pairmap { "$a: $b\r\n" } @$headers), "\r\n";
 	for my $piece (\$head, @pieces)
 	{
 		last unless $self->send_piece($piece);
@@ -68,26 +71,37 @@ sub take_line($self)
 	return substr $self->take(index($self->{input}, "\r\n") + 2), 0, -2;
 }
 
-sub take_body($self, $headers)
+sub pass_on($self, $length, $sink)
 {
-	return $self->take($headers->{'content-length'}) if exists $headers->{'content-length'};
+	while ($length > 0)
+	{
+		my $piece = $self->take(min($length, 1 << 16));
+		$length -= length $piece;
+		$sink->($piece);
+	}
+	return;
+}
+
+sub read_body($self, $headers, $sink)
+{
+	return $self->pass_on($headers->{'content-length'}, $sink) if exists $headers->{'content-length'};
 
 	if (exists $headers->{'transfer-encoding'})
 	{
-		my $body = '';
 		while (my $length = hex $self->take_line)
 		{
-			$body .= $self->take($length);
+			$self->pass_on($length, $sink);
 			$self->take_line;
 		}
-		return $body;
+		return $self->take_line;
 	}
-	1 while $self->read_more;
-	return $self->{input};
+	do { $self->pass_on(length $self->{input}, $sink) } while $self->read_more;
+	return;
 }
 
 # The status, the body, and the headers by lower-case name, with repeats joined.
-sub answer($self)
+# If there is a $sink, it gets the body piece by piece instead.
+sub answer($self, $sink = undef)
 {
 	my ($status) = $self->take_line =~ m{\AHTTP/1\.[01] (\d{3})} or die "the answer is not HTTP\n";
 	my %headers;
@@ -96,8 +110,8 @@ sub answer($self)
 		my ($name, $value) = $line =~ /\A([^:\s]+):[ \t]*(.*)\z/s or die "a malformed header: $line\n";
 		$headers{ lc $name } = join ', ', $headers{ lc $name } // (), $value;
 	}
-	my $body = $status == 204 ? '' : $self->take_body(\%headers);
-	$self->hang_up;
+	my $body = '';
+	$self->read_body(\%headers, $sink // sub ($piece) { $body .= $piece }) if $status != 204;
 	return { status => $status, headers => \%headers, body => $body };
 }
 

@@ -64,10 +64,12 @@ sub peak_memory($self)
 	return sum0(map { read_file("/proc/$_/status") =~ /^VmHWM:\s*(\d+)/m } @group) / 1024;
 }
 
+sub signal($self, $name) { return kill $name, -$self->{pid}; }
+
 sub stop($self)
 {
 	return unless delete $running{ $self->{pid} };
-	kill 'KILL', -$self->{pid};
+	$self->signal('KILL');
 	waitpid $self->{pid}, 0;
 	return;
 }

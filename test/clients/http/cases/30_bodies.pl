@@ -6,7 +6,6 @@ use experimental 'signatures';
 use Digest::SHA qw(sha256_hex);
 use IO::Compress::Deflate qw(deflate);
 use IO::Compress::Gzip qw(gzip);
-use JSON::PP qw(decode_json);
 use Test::More;
 
 use HttpSuite;
@@ -51,10 +50,7 @@ sub compare($name, $r, $same, @others)
 	return $first;
 }
 
-sub digest_in($answer)
-{
-	return eval { decode_json($answer->{body})->{sha256} } // '';
-}
+sub digest_in($answer) { return member($answer, 'sha256'); }
 
 test 'bodies of every kind' => sub {
 	my $bytes = join '', map { chr } 0 .. 255;
@@ -108,7 +104,7 @@ test 'compressed bodies' => sub {
 	}
 };
 
-test 'bodies behind a parser' => sub {
+test 'bodies behind a parser', 'full' => sub {
 	my $r = request('/parsed', body => '{"a": 10, "b": [1, 2]}');
 	compare('JSON', $r, [ body => '{"b":[1,2],"a":1e1}' ], [ body => '{"a": 10, "b": [2, 1]}' ]);
 	ok(has_fingerprint($r, $r->{body}, $JSON), 'JSON: its fingerprint');
@@ -131,7 +127,7 @@ test 'bodies behind a parser' => sub {
 };
 
 test 'a body at the limit, and one past it' => sub {
-	for my $case ([ '/transaction', $LIMIT ], [ '/external', $LIMIT ], [ '/named', 1000 ])
+	for my $case ([ '/transaction', $LIMIT ], option('basic') ? () : ([ '/external', $LIMIT ], [ '/named', 1000 ]))
 	{
 		my ($target, $limit) = @$case;
 		my $r = request($target, type => 'application/octet-stream', body => 'x' x $limit);
@@ -150,7 +146,7 @@ test 'a body at the limit, and one past it' => sub {
 	}
 };
 
-test_instances 'a huge body takes no memory' => sub {
+test 'a huge body takes no memory', 'processes' => sub {
 	my $r = request('/transaction', type => 'application/octet-stream');
 	my $megabyte = 'x' x $LIMIT;
 	my $before = instance(0)->peak_memory;
@@ -168,13 +164,14 @@ test_instances 'a huge body takes no memory' => sub {
 };
 
 test 'a body that is cut short takes no key' => sub {
-	my $r = request('/external', type => 'text/plain', body => 'pay 1000');
-	begin($r, pieces => [ \'pay 1' ], send => [ 'Content-Length' => 8 ])->hang_up;
-
-	# Requests on the same instance give it time to notice.
-	post(request('/external')) for 1, 2;
-	is(digest_in(post($r)), sha256_hex($r->{body}));
-	is(payments($r), 1);
+	for my $mode (modes)
+	{
+		my $r = request("/$mode", type => 'text/plain', body => 'pay 1000');
+		begin($r, pieces => [ \'pay 1' ], send => [ 'Content-Length' => 8 ])->hang_up;
+		let_it_notice();
+		is(digest_in(post($r)), sha256_hex($r->{body}));
+		is(payments($r), 1);
+	}
 };
 
 1;

@@ -17,7 +17,7 @@ my $post_until_served = sub {
 		});
 };
 
-test 'the connection is lost during the work' => sub {
+test 'the connection is lost during the work', 'alone' => sub {
 	my $r = request('/transaction');
 	my $exchange = held($r, steps => [qw(pay wait)]);
 	cut_at_gate($r->{tag});
@@ -41,14 +41,12 @@ test 'the connection is lost during COMMIT' => sub {
 	is(payments($r), 1);
 };
 
-test_instances 'an instance is killed before and after its COMMIT' => sub {
-	my $before = request('/transaction');
-	my $after = request('/transaction');
-	my $external = request('/lease');
+test 'an instance is killed before and after its COMMIT', 'processes' => sub {
+	my ($before, $after) = map { request('/transaction') } 1, 2;
+	my ($doubtful, $resumed) = my @external = option('basic') ? () : map { request($_) } qw(/lease /takeover);
 	my @exchanges = (
-		held($before, to => 1, steps => [qw(pay hang)]),
-		held($after, to => 1, gate => "$after->{tag}/commit"),
-		held($external, to => 1, steps => [qw(pay hang)]));
+		(map { held($_, to => 1, steps => [qw(pay hang)]) } @external, $before),
+		held($after, to => 1, gate => "$after->{tag}/commit"));
 	instance(1)->stop;
 	open_gate("$after->{tag}/commit");
 
@@ -57,13 +55,21 @@ test_instances 'an instance is killed before and after its COMMIT' => sub {
 
 	eventually('the COMMIT goes through', sub { record($after) });
 	is(post($after)->{headers}{'idempotent-replayed'}, 'true', 'after: the retry is a replay');
+	is(payments($_), 1) for $before, $after;
+	return unless @external;
 
-	await_doubt($external);
-	is_problem(post($external), 'in_doubt');
-	is(payments($_), 1) for $before, $after, $external;
+	later sub {
+		await_doubt($doubtful);
+		is_problem($post_until_served->($doubtful), 'in_doubt');
+		is(payments($doubtful), 1);
+
+		eventually('the lease runs out', sub { record($resumed, 'lease_until < clock_timestamp()') eq 't' });
+		is_first($post_until_served->($resumed), 201, 'with takeover, the retry runs');
+		is(sql('SELECT count(*), count(DISTINCT derived_key) FROM payments WHERE tag = $1', $resumed->{tag}), '2|1');
+	};
 };
 
-test_instances 'the database restarts' => sub {
+test 'the database restarts', 'processes' => sub {
 	my ($done, $running, $meanwhile) = map { request('/transaction') } 1 .. 3;
 	my $first = post($done);
 	my $exchange = held($running, steps => [qw(pay wait)]);

@@ -2,6 +2,7 @@
 use v5.32;
 use warnings;
 
+use IO::Uncompress::Gunzip qw(gunzip);
 use JSON::PP qw(decode_json);
 use Test::More;
 
@@ -18,7 +19,7 @@ my $plant = sub {
 };
 
 test 'the headers that are stored and replayed' => sub {
-	for my $target (qw(/transaction /external))
+	for my $target (map { "/$_" } modes)
 	{
 		my $r = request(
 			$target,
@@ -28,10 +29,12 @@ test 'the headers that are stored and replayed' => sub {
 				[ 'Link', '</a>' ],
 				[ 'Link', '</b>' ],
 				[ 'Set-Cookie', 'session=secret' ],
+				[ 'Authorization', 'Bearer secret' ],
 				[ 'Date', 'Mon, 01 Jan 2001 00:00:00 GMT' ]
 			]);
 		my $first = post($r);
 		like($first->{headers}{'set-cookie'}, qr/session=secret/, 'the first answer has the cookie');
+		is($first->{headers}{authorization}, 'Bearer secret');
 		is($first->{headers}{'test-outer'}, 'first');
 		is($first->{headers}{location}, '/payments/1');
 
@@ -44,7 +47,8 @@ test 'the headers that are stored and replayed' => sub {
 
 		my $replay = post($r, send => [ 'Test-Outer' => 'second' ]);
 		is_replay($replay, $first);
-		is_deeply([ $replay->{headers}->@{qw(link test-outer set-cookie)} ], [ '</a>, </b>', 'second', undef ]);
+		is_deeply([ $replay->{headers}->@{qw(link test-outer set-cookie authorization)} ],
+			[ '</a>, </b>', 'second', undef, undef ]);
 		unlike($replay->{headers}{date} // '', qr/2001/);
 		is(payments($r), 1);
 	}
@@ -62,7 +66,7 @@ test 'hop-by-hop headers are not stored' => sub {
 };
 
 test 'a body is replayed byte for byte' => sub {
-	for my $case ([ 200, unpack('H*', join '', map { chr } 0 .. 255), 1000 ], [ 204, '', 1 ], [ 303, '', 1 ])
+	for my $case ([ 200, unpack('H*', join '', map { chr } 0 .. 255), 1000 ], [ 204, '', 1 ], [ 307, '', 1 ])
 	{
 		my ($status, $hex, $repeat) = @$case;
 		my $r = request('/transaction', status => $status, hex => $hex, repeat => $repeat);
@@ -73,6 +77,50 @@ test 'a body is replayed byte for byte' => sub {
 		is(record($r, 'state, length(body)'), 'completed|' . length $first->{body});
 		is(payments($r), 1);
 	}
+};
+
+test 'a replay has a content coding that the retry accepts' => sub {
+	for my $mode (modes)
+	{
+		my $r = request("/$mode", answer => 'gzip', hex => unpack 'H*', '{"paid": true}');
+		for my $accepted ('gzip, br', 'gzip', 'identity', 'gzip;q=0, identity', undef)
+		{
+			my $answer = post($r, send => [ 'Accept-Encoding' => $accepted ]);
+			my ($coding, $text) = ($answer->{headers}{'content-encoding'} // 'identity', $answer->{body});
+			gunzip(\$answer->{body}, \$text, Transparent => 0) or $text = 'not gzip' if $coding eq 'gzip';
+			is($text, '{"paid": true}', $accepted // 'no header');
+			is($coding, 'identity', $accepted // 'no header') if ($accepted // '') !~ /\Agzip(,|\z)/;
+		}
+		is(payments($r), 1);
+	}
+};
+
+test 'a withheld answer is sent once, and not stored' => sub {
+	for my $mode (modes)
+	{
+		for my $case ([ 201, 'completed' ], [ 409, 'failed', 'keep' ])
+		{
+			my ($status, $state, @steps) = @$case;
+			my $r = request("/$mode", status => $status, steps => [ qw(pay withhold), @steps ],
+				headers => [ [ 'X-Secret', 's' ] ]);
+			my $first = post($r);
+			is_first($first, $status);
+			is_deeply([ member($first, 'key'), $first->{headers}{'x-secret'} ], [ $r->{key}, 's' ]);
+			is(record($r, 'state, status, result, body IS NULL'), qq($state|$status|{"too_large": true}|t));
+			is_problem(post($r, to => 1), 'erased');
+			is(payments($r), 1);
+		}
+	}
+	my $r = request('/transaction', status => 500, steps => [qw(pay withhold)]);
+	is_first(post($r), 500);
+	is_free($r);
+};
+
+test 'a route can be given an operation under traffic', 'full' => sub {
+	my $r = request('/named');
+	$plant->($r, '{}', 201, 'paid');
+	is(post($r)->{body}, 'paid');
+	is(payments($r), 0);
 };
 
 test 'what another client stored is replayed' => sub {
@@ -90,7 +138,7 @@ test 'what another client stored is replayed' => sub {
 
 	for my $result (undef, '[1]', '{"id": 1}')
 	{
-		$r = request('/external');
+		$r = request('/transaction');
 		$plant->($r, $result, undef, undef);
 		$answer = post($r);
 		is_deeply([ $answer->@{qw(status body)}, $answer->{headers}{'idempotent-replayed'} ], [ 200, '', 'true' ]);
@@ -120,7 +168,7 @@ test 'text from users stays text' => sub {
 	is_free($r);
 };
 
-test_instances 'the log has outcomes, and no payload' => sub {
+test 'the log has outcomes, and no payload', qw(full processes) => sub {
 	my $r = request('/transaction', body => '{"card": "payload-4242"');
 	$r->{key} .= '-%s%d{0}';
 	post($r) for 1, 2;
