@@ -41,9 +41,11 @@ function parse(text: unknown): KeyRecord | undefined {
   }
 }
 
+/** One call's view of an intent. */
 export class Intent {
   readonly #storage: KeyStorage;
   readonly #name: string;
+  #failed = false;
 
   constructor(intent: string, storage: KeyStorage) {
     if (typeof intent !== 'string' || intent === '') throw new TypeError('intent must be a string that is not empty');
@@ -73,6 +75,7 @@ export class Intent {
 
   /** Changes the record of `key`, and drops it once it protects nothing. */
   update(key: string, change: (record: KeyRecord) => Partial<KeyRecord>): void {
+    if (this.#failed) return;
     try {
       const before = this.current(key);
       if (!before) return;
@@ -80,7 +83,8 @@ export class Intent {
       if (record.open > 0 || record.held || record.ran) this.#storage.setItem(this.#name, JSON.stringify(record));
       else this.#storage.removeItem(this.#name);
     } catch {
-      // The record still counts this call, which is safe. The response matters more than this error.
+      // The response matters more than this error. With no more changes, the call stays counted, which is safe.
+      this.#failed = true;
     }
   }
 
