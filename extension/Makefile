@@ -4,7 +4,7 @@ EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).c
 
 MODULE_big = $(EXTENSION)
 PGFILEDESC = "pg_idempotency - one owner and one result for each request key"
-OBJS = $(patsubst %.c,%.o,$(sort $(wildcard *.c)))
+OBJS = $(patsubst %.c,%.o,$(sort $(wildcard *.c */*.c)))
 SHLIB_EXPORTS = exports.txt
 DATA = $(wildcard ../sql/released/*.sql)
 CREATE_SQL = $(EXTENSION)--$(EXTVERSION).sql
@@ -34,7 +34,7 @@ endif
 
 PG_PROVE_FLAGS += -I ../test/tools/lib
 
-$(OBJS): $(wildcard *.h)
+$(OBJS): $(wildcard *.h */*.h)
 
 $(DATA_built): ../sql/assemble $(wildcard ../sql/common/*.sql ../sql/extension/*.sql)
 

@@ -15,9 +15,9 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
-#include "settings.h"
+#include "base/settings.h"
 #include "shmem.h"
-#include "worker.h"
+#include "worker/worker.h"
 
 PG_MODULE_MAGIC;
 

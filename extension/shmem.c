@@ -12,10 +12,10 @@
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 
-#include "compat.h"
-#include "dispatch.h"
+#include "base/compat.h"
 #include "shmem.h"
-#include "stats.h"
+#include "stats/stats.h"
+#include "worker/dispatch.h"
 
 static shmem_startup_hook_type previous_startup_hook = NULL;
 #if HAVE_SHMEM_REQUEST_HOOK

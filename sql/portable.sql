@@ -756,7 +756,7 @@ COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
 COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over a locked record';
 
--- The life of a key, as extension/machine.c has it and under its names.  The
+-- The life of a key, as extension/machine/machine.c has it and under its names.  The
 -- _decide functions say what a call answers, and _apply_acquire what it writes.
 -- A request has the shape of a record, and "call" names the entry point.
 

@@ -38,7 +38,7 @@ make_old_packages() {
 		grep -oP "'MODULE_PATHNAME', '\K\w+" "$script" | sed 's/$/;/'
 		echo 'local: *; };'
 	} >symbols
-	cc -shared -Wl,--version-script=symbols -o "$extension$pkglib/pg_idempotency.so" "$top"/extension/*.o
+	cc -shared -Wl,--version-script=symbols -o "$extension$pkglib/pg_idempotency.so" "$top"/extension/{.,*}/*.o
 	pack "$extension"
 
 	cc -shared -fPIC -std=c99 -D_DEFAULT_SOURCE -DPGIDEM_VERSION='"1.0"' -o "libpgidem1$lib/libpgidem.so.1.0" \

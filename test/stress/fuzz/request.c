@@ -13,7 +13,7 @@
 #include "port/pg_bswap.h"
 #include "utils/memutils.h"
 
-#include "canonical_request.h"
+#include "fingerprint/canonical_request.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
