@@ -1,4 +1,3 @@
-# The version stands in the control file and nowhere else.
 EXTENSION = pg_idempotency
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(EXTENSION).control)
 
@@ -6,9 +5,9 @@ MODULE_big = $(EXTENSION)
 PGFILEDESC = "pg_idempotency - one owner and one result for each request key"
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard *.c */*.c)))
 SHLIB_EXPORTS = exports.txt
-DATA = $(wildcard ../sql/released/*.sql)
+DATA = $(wildcard ../sql/released/$(EXTENSION)--*.sql)
 CREATE_SQL = $(EXTENSION)--$(EXTVERSION).sql
-UPDATE_SQL = $(EXTENSION)--1.0--$(EXTVERSION).sql
+UPDATE_SQL = $(EXTENSION)--$(notdir $(wildcard ../sql/updates/*--$(EXTVERSION).sql))
 DATA_built = $(CREATE_SQL) $(UPDATE_SQL)
 
 tests_in = $(basename $(notdir $(sort $(wildcard ../test/$(1)))))
@@ -36,7 +35,7 @@ PG_PROVE_FLAGS += -I ../test/tools/lib
 
 $(OBJS): $(wildcard *.h */*.h)
 
-$(DATA_built): ../sql/assemble $(wildcard ../sql/common/*.sql ../sql/extension/*.sql)
+$(DATA_built): ../sql/assemble $(wildcard $(patsubst %,../sql/%/*.sql,common extension updates))
 
 $(CREATE_SQL):
 	../sql/assemble extension > $@

@@ -2,12 +2,11 @@
  * pg_idempotency.c
  *	  One owner and one recorded result for each request key.
  *
- * A call passes through three layers.  The entry points (claim.c, run.c,
- * owner.c and others) check arguments and raise errors.  The state machine
- * (machine.c) turns a record, a request and the time into a decision.  The
- * store (store*.c) reads and writes the table without the planner.  It writes
- * through the executor only if a user has added an index, a trigger or a
- * constraint.
+ * A call passes through three layers.  The entry points (calls/) check
+ * arguments and raise errors.  The state machine (machine/) turns a record, a
+ * request and the time into a decision.  The store (store/) reads and writes
+ * the table without the planner.  It writes through the executor only if a
+ * user has added an index, a trigger or a constraint.
  * docs/architecture.md explains the protocol between backends.
  */
 #include "postgres.h"

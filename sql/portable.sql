@@ -1,7 +1,8 @@
--- pg_idempotency 1.1, the portable edition: the same API in PL/pgSQL, for
+-- pg_idempotency 1.2, the portable edition: the same API in PL/pgSQL, for
 -- servers that cannot load the extension.  Run it as the owner of the database,
--- on PostgreSQL 14 or later.  It installs, updates an older release in place, or
--- does nothing.  After an update, call idempotency.update_access().
+-- on PostgreSQL 14 or later.  It installs, updates an older release in place,
+-- closes functions that a restore has left open, or does nothing.  After an update,
+-- call idempotency.update_access().
 --
 -- It is one statement, so that any client runs all of it or nothing, inside a
 -- transaction of its own or not.
@@ -13,6 +14,7 @@ DECLARE
     installed pg_catalog.text;
     installer pg_catalog.regrole;
     invokers pg_catalog.oid[];
+    needs_repair pg_catalog.bool;
 BEGIN
 
 -- The schema may have existed already, so nothing in it is trusted.
@@ -31,13 +33,16 @@ FOR look IN 1..2 LOOP
         installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
                                         FROM '''([0-9]+[.][0-9]+)'''),
                               CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
+        SELECT has_function_privilege('public', oid, 'EXECUTE')
+               OR (current_setting('citus.version', true) IS NOT NULL AND pg_has_role(proowner, 'USAGE'))
+          INTO needs_repair FROM pg_proc WHERE oid = to_regproc('idempotency._set_access') AND installed IS NOT NULL;
     END IF;
-    IF installed = '1.1' THEN
+    IF installed = '1.2' AND needs_repair IS NOT TRUE THEN
         PERFORM set_config('search_path', callers_path, true);
         RETURN;
-    ELSIF string_to_array(installed, '.')::integer[] > string_to_array('1.1', '.')::integer[] THEN
+    ELSIF string_to_array(installed, '.')::integer[] > string_to_array('1.2', '.')::integer[] THEN
         RAISE object_not_in_prerequisite_state USING
-            MESSAGE = format('this database has pg_idempotency %s, which is newer than this script''s 1.1', installed),
+            MESSAGE = format('this database has pg_idempotency %s, which is newer than this script''s 1.2', installed),
             HINT = 'Nothing needs doing: a newer release serves the clients of an older one.';
     END IF;
 
@@ -54,10 +59,43 @@ IF installed IS NOT NULL THEN
     installer := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
     IF NOT pg_has_role(installer, 'USAGE') THEN
         RAISE insufficient_privilege USING
-            MESSAGE = format('only role %s can update pg_idempotency from %s to 1.1', installer, installed),
+            MESSAGE = CASE installed WHEN '1.2' THEN format('only role %s can repair pg_idempotency', installer)
+                      ELSE format('only role %s can update pg_idempotency from %s to 1.2', installer, installed) END,
             HINT = 'Run the script as that role, or as one that inherits its rights.';
     END IF;
     invokers := ARRAY(SELECT oid FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND NOT prosecdef);
+END IF;
+
+-- The functions that anyone may call.  They read no table.
+SET LOCAL pg_idempotency.open_to_all =
+    '{api_version,max_result_size,fingerprint,fingerprint_request,canonical_json,derive_key,_in_doubt,_expired}';
+
+-- Close the functions again after a restore that left the rights out.  A Citus
+-- node that was added later has the same gap, which we cannot see from here, so
+-- on Citus we revoke again whatever is revoked here.
+IF needs_repair THEN
+    DECLARE
+        was_open boolean := has_function_privilege('public', 'idempotency._set_access'::regproc, 'EXECUTE');
+        routine regprocedure;
+    BEGIN
+        FOR routine IN
+            SELECT oid FROM pg_proc
+             WHERE pronamespace = 'idempotency'::regnamespace AND proowner = installer
+               AND proname <> ALL (current_setting('pg_idempotency.open_to_all')::name[])
+               AND (was_open OR NOT has_function_privilege('public', oid, 'EXECUTE'))
+        LOOP
+            EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', routine);
+        END LOOP;
+        IF was_open THEN
+            GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
+            RAISE NOTICE 'closed the functions of pg_idempotency, which every role could call'
+                USING HINT = 'If idempotency.access has lost its roles, give them their levels with idempotency.grant_access().';
+        END IF;
+    END;
+    IF installed = '1.2' THEN
+        PERFORM set_config('search_path', callers_path, true);
+        RETURN;
+    END IF;
 END IF;
 
 IF installed IS NULL THEN
@@ -99,10 +137,8 @@ END $$;
 GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
 END IF;
 
-IF installed IS NOT NULL THEN
--- Update only.
-
--- What a user has put under one of this release's new names would be replaced,
+IF string_to_array(installed, '.')::integer[] < string_to_array('1.1', '.')::integer[] THEN
+-- What a user has put under one of 1.1's new names would be replaced,
 -- or would make the name ambiguous.
 DO $$
 DECLARE
@@ -114,10 +150,33 @@ DECLARE
 BEGIN
     IF taken IS NOT NULL THEN
         RAISE duplicate_object USING
-            MESSAGE = format('pg_idempotency 1.1 needs the name idempotency.%s, which is taken', taken),
+            MESSAGE = format('pg_idempotency 1.2 needs the name idempotency.%s, which is taken', taken),
             HINT = 'Rename your object, or move it to another schema.';
     END IF;
 END $$;
+END IF;
+
+IF string_to_array(installed, '.')::integer[] < string_to_array('1.2', '.')::integer[] THEN
+-- What a user has put under one of 1.2's new names would be replaced,
+-- or would make the name ambiguous.
+DO $$
+DECLARE
+    taken text := (SELECT min(name)
+                     FROM unnest('{http_begin,http_finish,http_lease,http_answer,max_result_size}'::name[] ||
+                                 '{list_keys,erase_scope,message_ttl,needs_purging}') name
+                    WHERE to_regtype('idempotency.' || name) IS NOT NULL
+                       OR (name, 'idempotency'::regnamespace) IN (SELECT proname, pronamespace FROM pg_proc));
+BEGIN
+    IF taken IS NOT NULL THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('pg_idempotency 1.2 needs the name idempotency.%s, which is taken', taken),
+            HINT = 'Rename your object, or move it to another schema.';
+    END IF;
+END $$;
+END IF;
+
+IF installed IS NOT NULL THEN
+-- Update only.
 
 -- Replacing a view locks it, and readers take these views in any order.  So
 -- wait for one view at most, while holding no other: if a later one is busy,
@@ -254,7 +313,7 @@ END IF;
 -- The portable script and the clients read the number from this definition,
 -- without running it.
 CREATE OR REPLACE FUNCTION idempotency.api_version() RETURNS text STABLE PARALLEL SAFE
-    RETURN '1.1';
+    RETURN '1.2';
 
 COMMENT ON FUNCTION idempotency.api_version IS 'the release of the SQL in this database';
 
@@ -294,10 +353,47 @@ BEGIN
             created_at timestamptz
         );
     END IF;
+
+    IF to_regtype('idempotency.http_answer') IS NULL THEN
+        CREATE TYPE idempotency.http_answer AS (
+            outcome     text,
+            key         text,
+            token       uuid,
+            attempt     integer,
+            checkpoint  jsonb,
+            derived_key uuid,
+            status      integer,
+            headers     jsonb,
+            body        bytea
+        );
+    END IF;
 END $$;
 
-COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect()';
+COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect() and list_keys()';
 COMMENT ON TYPE idempotency.recovered_key IS 'a key that recover_next() has taken';
+COMMENT ON TYPE idempotency.http_answer IS 'the answer of http_begin(): a token, or a whole response';
+
+-- A function is open to PUBLIC until that is revoked, and a restore without
+-- rights, or a new Citus node, revokes nothing.  So every function that reaches
+-- a table with its owner's rights calls this first.  _set_access() stands for
+-- them all, because no level includes it.
+--
+-- IMMUTABLE so that the planner asks, and not each call: an error leaves no plan.
+CREATE OR REPLACE FUNCTION idempotency._require_closed() RETURNS boolean
+    IMMUTABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_function_privilege('public', 'idempotency._set_access'::regproc, 'EXECUTE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = 'pg_idempotency refuses calls while every role may make them',
+            DETAIL = 'Its functions are open to PUBLIC, as after a restore with --no-acl or on a new Citus node.',
+            HINT = CASE WHEN to_regproc('idempotency._request') IS NULL
+                        THEN 'Revoke what was granted to PUBLIC in schema "idempotency", and use idempotency.grant_access().'
+                        ELSE 'As their owner, run sql/portable.sql or "pgidem install" again.' END;
+    END IF;
+    RETURN true;
+END $$;
+
+COMMENT ON FUNCTION idempotency._require_closed IS 'internal: refuse a call while the functions are open to PUBLIC';
 
 -- The two states that depend on the clock.  The planner inlines these, and the
 -- collation is the column's so that it can match them to a partial index.
@@ -400,11 +496,18 @@ CREATE OR REPLACE FUNCTION idempotency._setting(name text, fallback text) RETURN
 CREATE OR REPLACE FUNCTION idempotency._default_ttl() RETURNS interval
     STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN idempotency._setting('default_ttl', '24 h');
+    RETURN CASE WHEN idempotency._require_closed() THEN idempotency._setting('default_ttl', '24 h') END;
 END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._default_message_ttl() RETURNS interval STABLE
+    RETURN idempotency._setting('default_message_ttl', '720 h')::interval;
 
 CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
+
+CREATE OR REPLACE FUNCTION idempotency.max_result_size() RETURNS integer STABLE
+    RETURN least(pg_size_bytes(coalesce(nullif(current_setting('idempotency.max_result_size', true), ''), '16MB')),
+                 2147483647);
 
 CREATE OR REPLACE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
     RETURNS void IMMUTABLE LANGUAGE plpgsql AS $$
@@ -441,7 +544,7 @@ CREATE OR REPLACE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint ST
 CREATE OR REPLACE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
 DECLARE
-    max_bytes bigint := pg_size_bytes(idempotency._setting('max_result_size', '16MB'));
+    max_bytes bigint := idempotency.max_result_size();
 BEGIN
     IF bytes > max_bytes THEN
         RAISE program_limit_exceeded USING
@@ -481,7 +584,6 @@ BEGIN
 END $$;
 
 COMMENT ON FUNCTION idempotency._setting IS 'internal: a setting, or its default';
-COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
 COMMENT ON FUNCTION idempotency._check_request IS 'internal: refuse a bad scope, key, fingerprint or operation';
 COMMENT ON FUNCTION idempotency._apply_policy IS 'internal: the ttl and lease of a claim';
 COMMENT ON FUNCTION idempotency._json_size IS 'internal: the uncompressed size of a jsonb value';
@@ -503,6 +605,99 @@ BEGIN
 END $$;
 
 COMMENT ON FUNCTION idempotency._by_primary_key IS 'internal: steers a query for one key to the primary key';
+
+-- A count must survive a rollback, and take no transaction id and no lock that
+-- others wait for.  A sequence would change the caller's lastval().  So we scan an
+-- index of an empty table, and let the server count the scans.  Each outcome has
+-- an index, and not a table, because pg_dump scans tables.
+--
+-- The tables are unlogged, which keeps them out of publications.  Citus would have
+-- them on its coordinator only, so there nothing is counted.
+IF to_regclass('idempotency._tally') IS NULL THEN
+    CREATE UNLOGGED TABLE idempotency._tally (outcome text COLLATE "C");
+    DECLARE
+        outcome text;
+    BEGIN
+        FOREACH outcome IN ARRAY '{acquired,replay,in_progress,mismatch,in_doubt,takeover,late_retry}'::text[] ||
+                                 '{completed,failed,released,stale_token,failed_purge}' LOOP
+            EXECUTE format('CREATE INDEX _tally_%s ON idempotency._tally (outcome) WHERE outcome = %1$L', outcome);
+            EXECUTE format('COMMENT ON INDEX idempotency._tally_%s IS %L', outcome, 'internal: its scans are a counter');
+        END LOOP;
+    END;
+
+    -- Each purge adds a row, and folds into it those that no other purge has locked.
+    CREATE UNLOGGED TABLE idempotency._purges (
+        ended_at timestamptz NOT NULL,
+        purged bigint NOT NULL,
+        failures bigint NOT NULL,  -- the count of failed purges at that time
+        stopped_at timestamptz     -- the last purge_after of a full batch
+    );
+END IF;
+
+CREATE OR REPLACE FUNCTION idempotency._count(outcome text) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_custom_plan AS $$
+BEGIN
+    IF idempotency._require_closed() AND NOT idempotency._has_citus() AND outcome NOT IN ('available', 'erased') THEN
+        PERFORM FROM idempotency._tally t WHERE t.outcome = _count.outcome COLLATE "C";
+    END IF;
+END $$;
+
+-- A session hands its counts to the server within seconds of going idle.  Until
+-- then only it can see them.
+CREATE OR REPLACE FUNCTION idempotency._total(outcome text) RETURNS bigint STABLE
+    RETURN pg_stat_get_numscans(('idempotency._tally_' || outcome)::regclass) +
+           pg_stat_get_xact_numscans(('idempotency._tally_' || outcome)::regclass);
+
+-- One row, for all operations together.
+CREATE OR REPLACE FUNCTION idempotency._counters(
+    OUT operation text, OUT acquired bigint, OUT replayed bigint, OUT in_progress bigint,
+    OUT mismatched bigint, OUT in_doubt bigint, OUT takeovers bigint, OUT completed bigint,
+    OUT failed bigint, OUT released bigint, OUT stale_tokens bigint, OUT late_retries bigint,
+    OUT total_finish_time interval, OUT max_finish_time interval,
+    OUT total_replay_age interval, OUT max_replay_age interval, OUT last_ttl interval,
+    OUT replay_age_histogram bigint[], OUT stats_reset timestamptz)
+    RETURNS SETOF record ROWS 50
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF idempotency._require_closed() AND NOT idempotency._has_citus() THEN
+        SELECT idempotency._total('acquired'), idempotency._total('replay'), idempotency._total('in_progress'),
+               idempotency._total('mismatch'), idempotency._total('in_doubt'), idempotency._total('takeover'),
+               idempotency._total('completed'), idempotency._total('failed'), idempotency._total('released'),
+               idempotency._total('stale_token'), idempotency._total('late_retry')
+          INTO acquired, replayed, in_progress, mismatched, in_doubt, takeovers,
+               completed, failed, released, stale_tokens, late_retries;
+        RETURN NEXT;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.stats_reset() RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._require_closed();
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'the portable edition cannot reset its counters',
+        HINT = 'They are among the server''s own statistics, which pg_stat_reset() clears.';
+END $$;
+
+-- A standby cannot read an unlogged table.
+CREATE OR REPLACE FUNCTION idempotency._worker_status(
+    OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    preloaded := false;
+    IF idempotency._require_closed() AND NOT idempotency._has_citus() AND NOT pg_is_in_recovery() THEN
+        SELECT max(p.ended_at), coalesce(sum(p.purged), 0),
+               CASE WHEN idempotency._total('failed_purge') > coalesce(max(p.failures), 0)
+                    THEN 'the last call of purge() failed, and the server''s log says why' END
+          INTO last_purge_at, purged, last_error FROM idempotency._purges p;
+    END IF;
+END $$;
+
+COMMENT ON TABLE idempotency._tally IS 'internal: stays empty, and the scans of its indexes count the outcomes';
+COMMENT ON TABLE idempotency._purges IS 'internal: what purge() has done';
+COMMENT ON FUNCTION idempotency._count IS 'internal: count an outcome';
+COMMENT ON FUNCTION idempotency._total IS 'internal: how often an outcome was counted';
 
 -- SQL cannot see another transaction's uncommitted row, and an INSERT waits for
 -- it.  So whoever acquires a key announces that with an advisory lock, which a
@@ -613,6 +808,25 @@ END $$;
 
 COMMENT ON FUNCTION idempotency._has_citus IS 'internal: whether this server has loaded Citus';
 COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
+
+CREATE OR REPLACE FUNCTION idempotency._message_ttl(operation text) RETURNS interval
+    STABLE LANGUAGE plpgsql AS $$
+DECLARE
+    ttl interval;
+BEGIN
+    SELECT p.ttl INTO ttl FROM idempotency.policies p WHERE p.operation = _message_ttl.operation;
+    RETURN coalesce(ttl, greatest(idempotency._default_ttl(), idempotency._default_message_ttl()));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.message_ttl(operation text DEFAULT '') RETURNS interval
+    STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._require_closed(), idempotency._check_text('operation', operation, 0);
+    RETURN idempotency._message_ttl(operation COLLATE "C");
+END $$;
+
+COMMENT ON FUNCTION idempotency._message_ttl IS 'internal: the work of message_ttl()';
+COMMENT ON FUNCTION idempotency.message_ttl IS 'the ttl that first_time() uses when it is given none';
 
 IF installed IS NULL THEN
 -- Install only.
@@ -756,7 +970,7 @@ COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the
 COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
 COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over a locked record';
 
--- The life of a key, as extension/machine/machine.c has it and under its names.  The
+-- The life of a key, as extension/machine has it and under its names.  The
 -- _decide functions say what a call answers, and _apply_acquire what it writes.
 -- A request has the shape of a record, and "call" names the entry point.
 
@@ -912,9 +1126,31 @@ COMMENT ON FUNCTION idempotency._decide_standing IS 'internal: whether a token i
 COMMENT ON FUNCTION idempotency._apply_acquire IS 'internal: a record as it is once acquired';
 COMMENT ON FUNCTION idempotency._answer IS 'internal: the claim_result for an outcome';
 
+-- A subscriber leaves the purge to its publisher.  That reuses an expired key
+-- with an UPDATE, which would find no row here, and the key would be forgotten.
+CREATE OR REPLACE FUNCTION idempotency._is_subscriber() RETURNS boolean
+    STABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = 'idempotency.idempotency_keys'::regclass);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.needs_purging() RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    has_worker boolean;
+BEGIN
+    PERFORM idempotency._require_closed();
+    has_worker := (idempotency._worker_status()).preloaded AND current_setting('idempotency.purge_interval', true) <> '0';
+    RETURN NOT (has_worker OR pg_is_in_recovery() OR idempotency._is_subscriber())
+       AND coalesce(nullif(current_setting('idempotency.purge_enabled', true), '')::boolean, true);
+END $$;
+
+COMMENT ON FUNCTION idempotency._is_subscriber IS 'internal: whether a logical subscription feeds the keys table';
+COMMENT ON FUNCTION idempotency.needs_purging IS 'whether clients should call purge(), because no worker does';
+
 -- Nearly every call finds no row, a finished row that matches, or its own claim.
--- _acquire_at_once(), _request(), claim() and complete() deal with just those cases
--- as the machine would, and leave it the rest.
+-- _request() and complete() deal with just those cases as the machine would, and
+-- leave it the rest.
 --
 -- PL/pgSQL prepares each expression afresh in each transaction that reaches it, and
 -- a call costs as much as several.  So these shortcuts have few of either, and no
@@ -941,45 +1177,119 @@ CREATE OR REPLACE FUNCTION idempotency._term(name text, policy interval, fallbac
     RETURN coalesce(idempotency._duration(name, coalesce(
                policy, nullif(current_setting('idempotency.default_' || name, true), '')::interval)), fallback);
 
--- Acquire a key that had no row in a snapshot; NULL if anything is in the way.
-CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
-    call text, scope text, key text, fingerprint bytea, operation text,
-    ttl interval, lease interval, takeover boolean, subject text, token uuid, snapshot bytea)
-    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
-#variable_conflict use_variable
-DECLARE
-    policy_ttl interval;
-    policy_lease interval;
-    at timestamptz;
-BEGIN
-    IF NOT idempotency._reserve(scope, key) THEN
-        RETURN NULL;
-    ELSIF NOT idempotency._is_still_new(scope, key, snapshot) THEN
-        RETURN NULL;
-    END IF;
-
-    SELECT p.ttl, p.lease INTO policy_ttl, policy_lease FROM idempotency.policies p WHERE p.operation = operation;
-    ttl := coalesce(ttl, idempotency._term('ttl', policy_ttl, '24 h'));
-    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._term('lease', policy_lease, '60 s')) END;
-    token := coalesce(token, gen_random_uuid());
-    at := clock_timestamp();
-
-    INSERT INTO idempotency.idempotency_keys
-           (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
-            state, created_at, purge_after, lease_until, expires_at)
-    VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
-            CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
-            at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
-    ON CONFLICT DO NOTHING;
-    RETURN CASE WHEN FOUND THEN
-        ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
-            NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result END;
-END $$;
-
 COMMENT ON FUNCTION idempotency._reserve IS 'internal: announce a new key, and see that nothing stands in its way';
 COMMENT ON FUNCTION idempotency._is_still_new IS 'internal: whether a reserved key still has no row';
 COMMENT ON FUNCTION idempotency._term IS 'internal: the ttl or lease of a new key that was given none';
-COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: acquire a new key that nothing stands in the way of';
+
+-- Under READ COMMITTED, a statement that locks rows evaluates its expressions again
+-- for a row that another transaction has changed.  The second call would look like a
+-- duplicate: the key would be gone, and its work undone.  The extension sees such
+-- a recheck in the executor.  PL/pgSQL cannot, so a call that meets its own
+-- transaction's claim goes on only if it can rule one out, and otherwise raises an
+-- error, which gives the key back.
+
+-- Whether the statement that made our call sees this attempt, which an earlier
+-- statement must then have begun.  IMMUTABLE so that PL/pgSQL takes no new snapshot
+-- for it: the entry point must call it directly, in an expression of its own.
+CREATE OR REPLACE FUNCTION idempotency._caller_sees(scope text, key text, answer idempotency.claim_result)
+    RETURNS boolean IMMUTABLE LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+BEGIN
+    -- Citus reads the row on another server, with another snapshot.
+    IF idempotency._has_citus() THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM idempotency.idempotency_keys k
+                    WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+                      AND k.attempt = answer.attempt AND k.created_at = answer.created_at);
+END $$;
+
+-- Whether an answer can rest on what this transaction has written.
+CREATE OR REPLACE FUNCTION idempotency._may_be_ours(answer idempotency.claim_result) RETURNS boolean STABLE
+    RETURN (answer).outcome <> 'acquired' AND ((answer).created_at >= now() OR (answer).attempt > 1)
+       AND NOT idempotency._keeps_snapshot();
+
+-- The text of the statements that are running around a call, with the definitions
+-- of any function, cursor or prepared statement that one may be.  "stack" is the
+-- part of PG_CONTEXT above the entry point, in the server's language.
+CREATE OR REPLACE FUNCTION idempotency._running_statements(stack text, but_innermost boolean) RETURNS text
+    LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    sql_functions text;
+    statements text;
+BEGIN
+    IF stack = '' AND but_innermost THEN
+        RETURN NULL;
+    ELSIF stack <> '' THEN
+        SELECT string_agg(pg_get_functiondef(oid), ' ') INTO sql_functions FROM pg_proc
+         WHERE proname = ANY ((regexp_split_to_array(stack, '[^[:alnum:]_]+') || string_to_array(stack, '"'))::name[])
+           AND prolang = (SELECT oid FROM pg_language WHERE lanname = 'sql') AND provolatile = 'v';
+    END IF;
+
+    -- Every statement of a DO block that is running is on the stack.
+    statements := CASE WHEN split_part(stack, E'\n', -1) !~ 'PL/pgSQL.*inline_code_block' THEN current_query() END;
+    IF but_innermost AND sql_functions IS NULL THEN
+        stack := substr(stack, strpos(stack, 'PL/pgSQL'));
+    END IF;
+    statements := concat_ws(' ', stack, sql_functions, statements);
+
+    IF statements ~* $re$\m(fetch|move)\M|PL/pgSQL[^\n]*\mfor\M$re$ THEN
+        statements := concat_ws(' ', statements, (SELECT string_agg(statement, ' ') FROM pg_cursors));
+    END IF;
+    IF statements ~* $re$\mexecute\M$re$ THEN
+        statements := concat_ws(' ', statements, (SELECT string_agg(statement, ' ') FROM pg_prepared_statements
+                                                   WHERE strpos(lower(statements), lower(name)) > 0));
+    END IF;
+    RETURN statements;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._refuse_recheck(call text, scope text, key text, caller_sees boolean)
+    RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    stack text;
+    statements text;
+    claimed_at timestamptz;
+BEGIN
+    SELECT CASE WHEN k.state = 'processing' AND k.attempt = 1 THEN k.created_at ELSE k.lease_until END
+      INTO claimed_at FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+       AND idempotency._fate(k.xmin) = 'open';
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    -- Only a cursor's statement outlasts the client's message.
+    IF claimed_at < statement_timestamp() AND (current_query() !~* $re$\m(fetch|move)\M$re$ OR
+                                               NOT EXISTS (SELECT FROM pg_cursors WHERE creation_time <= claimed_at)) THEN
+        RETURN;
+    END IF;
+
+    -- The first three lines are this function, its call and the entry point.
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    statements := idempotency._running_statements(array_to_string((string_to_array(stack, E'\n'))[4:], E'\n'), caller_sees);
+
+    -- An upsert evaluates nothing again.  A view or a rule can hide a lock on rows.
+    IF regexp_replace(statements, $re$\mdo\s+update\s+set\M$re$, '', 'gi') ~* (
+           $re$\m(update\M.*\mset|delete\s+from|merge\s+into|for\s+(update|no|share|key))\M|$re$ ||
+           $re$\m(delete|merge|for)\s*(/[*]|--)$re$)
+       OR (statements IS NOT NULL AND EXISTS (
+           SELECT FROM pg_rewrite
+            WHERE ev_class = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384))
+              AND (ev_type <> '1' OR strpos(ev_action, ':hasForUpdate true') > 0))) THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('statement that locks rows has called idempotency.%s() twice for one key', call),
+            DETAIL = 'PostgreSQL repeats the call for a row that another transaction has changed, '
+                     'and the portable edition cannot tell that from a duplicate.',
+            HINT = 'Make the call once for each key: in a statement of its own, in a MATERIALIZED CTE, '
+                   'or in a sub-SELECT that does not refer to the row.';
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._caller_sees IS 'internal: whether an attempt is older than the calling statement';
+COMMENT ON FUNCTION idempotency._may_be_ours IS 'internal: whether an answer can rest on this transaction''s own claim';
+COMMENT ON FUNCTION idempotency._running_statements IS 'internal: the text of the statements around a call';
+COMMENT ON FUNCTION idempotency._refuse_recheck IS 'internal: refuse a call that PostgreSQL may be making for the second time';
 
 -- Carry out a decision to acquire a key that has no row.  NULL if it has one now.
 CREATE OR REPLACE FUNCTION idempotency._acquire_new(
@@ -1035,10 +1345,25 @@ BEGIN
 
     outcome := idempotency._decide(call, locked, request, at);
     IF outcome = 'acquired' THEN
+        IF idempotency._is_expired(locked, at) THEN
+            PERFORM idempotency._count('late_retry');
+        ELSIF locked.state = 'processing' AND locked.token IS DISTINCT FROM request.token THEN
+            PERFORM idempotency._count('takeover');
+        END IF;
         locked := idempotency._apply_acquire(call, locked, request, ttl, lease, at);
         PERFORM idempotency._announce(request.scope, request.key), idempotency._replace(locked);
     END IF;
     RETURN idempotency._answer(outcome, locked, at);
+END $$;
+
+-- Count an answer as the extension does.  http_begin() claims again after a mismatch.
+CREATE OR REPLACE FUNCTION idempotency._count_answer(call text, outcome text) RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF call <> 'verify' AND (call <> 'recover' OR outcome = 'acquired') AND (call, outcome) <> ('http_begin', 'mismatch') THEN
+        PERFORM idempotency._count(outcome),
+                CASE WHEN call = 'first_time' AND outcome = 'acquired' THEN idempotency._count('completed') END;
+    END IF;
 END $$;
 
 -- Decide and act without waiting, over again if the row changes in between.
@@ -1064,6 +1389,7 @@ BEGIN
             answer := idempotency._acquire(call, seen, request, ttl, lease);
         END IF;
     END LOOP;
+    PERFORM idempotency._count_answer(call, answer.outcome);
     RETURN answer;
 END $$;
 
@@ -1094,16 +1420,14 @@ BEGIN
         EXCEPTION WHEN SQLSTATE 'ID003' THEN
         END;
 
-        IF answer.outcome = 'available' AND answer.state IS NULL THEN
-            answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
-                                                   ttl, lease, takeover, subject, token, NULL);
-        END IF;
-        IF answer.outcome IS NULL OR answer.outcome = 'available'
-           OR (answer.outcome = 'in_progress' AND clock_timestamp() >= deadline) THEN
+        IF answer.outcome NOT IN ('available', 'in_progress') THEN
+            PERFORM idempotency._count_answer(call, answer.outcome);
+            EXIT;
+        ELSIF answer.outcome = 'available' OR ours OR clock_timestamp() >= deadline THEN
             answer := idempotency._request(call, scope, key, fingerprint, operation,
                                            ttl, lease, NULL, takeover, subject, token);
+            EXIT WHEN answer.outcome <> 'in_progress' OR ours OR clock_timestamp() >= deadline;
         END IF;
-        EXIT WHEN answer.outcome <> 'in_progress' OR ours OR clock_timestamp() >= deadline;
         PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
         pause := least(2 * pause, 0.05);
     END LOOP;
@@ -1126,11 +1450,12 @@ CREATE OR REPLACE FUNCTION idempotency._request(
 DECLARE
     snapshot bytea;
     seen record;
+    policy record;
+    at timestamptz;
     request idempotency._record;
-    answer idempotency.claim_result;
 BEGIN
     -- Calling the checks costs more than finding that they would pass.
-    IF (least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
+    IF (idempotency._require_closed() AND least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
         AND greatest(octet_length(scope), octet_length(key), octet_length(subject), octet_length(operation)) <= 255
         AND num_nulls(scope, key, operation, takeover) = 0 AND coalesce(octet_length(fingerprint), 32) = 32
         AND NOT current_setting('transaction_read_only')::boolean) IS NOT TRUE THEN
@@ -1148,7 +1473,7 @@ BEGIN
         END IF;
     END IF;
 
-    -- The shortcuts: see _acquire_at_once().
+    -- The shortcuts: see _reserve().  They count without a call of _count().
     IF call <> 'verify' AND NOT idempotency._has_citus() THEN
         LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
@@ -1161,19 +1486,44 @@ BEGIN
        AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
     IF FOUND THEN
         IF seen.matches AND seen.expires_at > clock_timestamp() THEN
+            IF call NOT IN ('verify', 'recover') AND NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'replay';
+            END IF;
             RETURN ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
                        NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
         END IF;
-    ELSIF call NOT IN ('verify', 'recover') THEN
-        answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
-                                               ttl, lease, takeover, subject, token, snapshot);
-        IF answer.outcome IS NOT NULL THEN
-            RETURN answer;
+    ELSIF call IN ('verify', 'recover') THEN
+        IF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
+            RETURN ROW('available', NULL, 1, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::idempotency.claim_result;
         END IF;
-    ELSIF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
-        answer.outcome := 'available';
-        answer.attempt := 1;
-        RETURN answer;
+    ELSIF NOT idempotency._reserve(scope, key) THEN
+        NULL;
+    ELSIF idempotency._is_still_new(scope, key, snapshot) THEN
+        SELECT p.ttl, p.lease INTO policy FROM idempotency.policies p WHERE p.operation = operation;
+        ttl := coalesce(ttl, idempotency._term('ttl', policy.ttl, '24 h'));
+        lease := CASE call WHEN 'first_time' THEN '0'
+                 ELSE coalesce(lease, idempotency._term('lease', policy.lease, '60 s')) END;
+        token := coalesce(token, gen_random_uuid());
+        at := clock_timestamp();
+
+        INSERT INTO idempotency.idempotency_keys
+               (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
+                state, created_at, purge_after, lease_until, expires_at)
+        VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
+                CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+                at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            IF NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'acquired';
+                IF call = 'first_time' THEN
+                    PERFORM FROM idempotency._tally WHERE outcome = 'completed';
+                END IF;
+            END IF;
+            RETURN ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+                       NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result;
+        END IF;
+        lease := nullif(lease, '0');
     END IF;
 
     request.scope := scope;
@@ -1188,9 +1538,10 @@ END $$;
 
 COMMENT ON FUNCTION idempotency._acquire_new IS 'internal: acquire a key that has no row';
 COMMENT ON FUNCTION idempotency._acquire IS 'internal: acquire a key that has a row';
+COMMENT ON FUNCTION idempotency._count_answer IS 'internal: count the outcome of a request';
 COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without waiting';
 COMMENT ON FUNCTION idempotency._wait_for_key IS 'internal: answer a request once its key is not in progress';
-COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover(), first_time() and run()';
+COMMENT ON FUNCTION idempotency._request IS 'internal: the work of every call that asks for a key';
 
 -- SETOF makes "(claim(...)).*" claim once, and not once for each column.  The
 -- work_mem keeps a large replay out of a temporary file.
@@ -1200,69 +1551,26 @@ CREATE OR REPLACE FUNCTION idempotency.claim(
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
     RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE plpgsql SECURITY DEFINER
-    SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' SET enable_seqscan = off AS $$
-#variable_conflict use_variable
+    SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
 DECLARE
-    snapshot bytea;
-    seen record;
-    new_ttl interval;
-    new_lease interval;
-    at timestamptz;
-    expiry timestamptz;
+    answer idempotency.claim_result := idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation,
+                                                            ttl, lease, wait, takeover, subject, token);
+    seen boolean;
 BEGIN
-    -- The plainest claim is spared even the calls of _request() and _acquire_at_once().
-    IF scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL
-       AND greatest(octet_length(scope), octet_length(key), octet_length(operation)) <= 255
-       AND coalesce(octet_length(fingerprint), 32) = 32 AND subject IS NULL AND coalesce(ttl, lease, wait) IS NULL
-       AND current_setting('transaction_read_only') = 'off' AND NOT idempotency._has_citus() THEN
-        LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
-        snapshot := idempotency._snapshot();
-        SELECT k.xmax, k.erased, k.operation, k.fingerprint, k.attempt, k.state, k.result, k.status, k.body,
-               k.created_at, k.expires_at
-          INTO seen FROM idempotency.idempotency_keys k
-         WHERE k.scope = scope COLLATE "C" AND k.key = key COLLATE "C"
-           AND (idempotency._has_no_added_index()
-                OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"));
-        IF FOUND THEN
-            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0'
-               AND seen.operation = operation COLLATE "C" AND seen.fingerprint IS NOT DISTINCT FROM fingerprint
-               AND seen.expires_at > clock_timestamp() THEN
-                RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
-                                NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
-                RETURN;
-            END IF;
-        ELSIF NOT idempotency._reserve(scope COLLATE "C", key) THEN
-            NULL;
-        ELSIF idempotency._is_still_new(scope COLLATE "C", key, snapshot) THEN
-            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p
-             WHERE p.operation = operation COLLATE "C";
-            IF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
-                     OR current_setting('idempotency.default_lease', true) <> '' THEN
-                new_ttl := idempotency._term('ttl', new_ttl, '24 h');
-                new_lease := idempotency._term('lease', new_lease, '60 s');
-            ELSE
-                new_ttl := '24 h';
-                new_lease := '60 s';
-            END IF;
-            token := coalesce(token, gen_random_uuid());
-            at := clock_timestamp();
-            expiry := at + new_lease + new_ttl;
-            INSERT INTO idempotency.idempotency_keys
-                   (scope, key, operation, fingerprint, token, attempt, takeover, erased,
-                    state, created_at, purge_after, lease_until, expires_at)
-            VALUES (scope, key, operation, fingerprint, token, 1, takeover, false,
-                    'processing', at, date_bin('1 s', at + new_ttl, timestamptz 'epoch'), at + new_lease, expiry)
-            ON CONFLICT DO NOTHING;
-            IF FOUND THEN
-                RETURN NEXT ROW('acquired', token, 1, 'processing', NULL, NULL, NULL, NULL, NULL, at, expiry)
-                            ::idempotency.claim_result;
-                RETURN;
-            END IF;
-        END IF;
+    IF answer.outcome = 'in_progress' THEN
+        seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
+        PERFORM idempotency._refuse_recheck('claim', scope COLLATE "C", key, seen) WHERE idempotency._may_be_ours(answer);
     END IF;
-    RETURN NEXT idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation,
-                                     ttl, lease, wait, takeover, subject, token);
+    RETURN NEXT answer;
 END $$;
+
+-- The planner inlines this.
+CREATE OR REPLACE FUNCTION idempotency._claim_for_http(
+    scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, wait interval, takeover boolean, subject text, token uuid)
+    RETURNS idempotency.claim_result LANGUAGE sql AS $$
+    SELECT idempotency._request('http_begin', scope, key, fingerprint, operation, ttl, lease, wait, takeover, subject, token)
+$$;
 
 CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
     RETURNS bytea
@@ -1314,8 +1622,14 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     answer idempotency.claim_result :=
-        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
+        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation,
+                             coalesce(ttl, idempotency._message_ttl(operation COLLATE "C")), wait => wait);
+    seen boolean;
 BEGIN
+    IF idempotency._may_be_ours(answer) THEN
+        seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
+        PERFORM idempotency._refuse_recheck('first_time', scope COLLATE "C", key, seen);
+    END IF;
     RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
 END $$;
 
@@ -1330,9 +1644,11 @@ DECLARE
     fingerprint bytea;
     answer idempotency.claim_result;
     deadline timestamptz;
+    seen boolean;
     taken integer[];
 BEGIN
-    PERFORM idempotency._check_text('scope', scope), idempotency._check_not_null('keys', keys IS NULL);
+    PERFORM idempotency._require_closed(), idempotency._check_text('scope', scope),
+            idempotency._check_not_null('keys', keys IS NULL);
     IF array_ndims(keys) > 1 OR array_ndims(fingerprints) > 1 THEN
         RAISE invalid_parameter_value USING MESSAGE = format(
             '%s must be a one-dimensional array', CASE WHEN array_ndims(keys) > 1 THEN 'keys' ELSE 'fingerprints' END);
@@ -1348,6 +1664,7 @@ BEGIN
        FROM (SELECT n, f, first_value(f) OVER (PARTITION BY k COLLATE "C" ORDER BY n) AS first
                FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)) m
       WHERE f IS DISTINCT FROM first;
+    ttl := coalesce(ttl, idempotency._message_ttl(operation COLLATE "C"));
 
     FOR key, fingerprint, ordinal IN
         SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)
@@ -1359,6 +1676,10 @@ BEGIN
             deadline := clock_timestamp() + idempotency._in_hours(wait);
             answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
             wait := deadline - clock_timestamp();
+        END IF;
+        IF idempotency._may_be_ours(answer) THEN
+            seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
+            PERFORM idempotency._refuse_recheck('first_time_batch', scope COLLATE "C", key, seen);
         END IF;
         IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN
             taken := taken || ordinal;
@@ -1408,6 +1729,7 @@ BEGIN
     IF standing = 'current' THEN
         RETURN old;
     ELSIF standing = 'stale' THEN
+        PERFORM idempotency._count('stale_token');
         RAISE SQLSTATE 'ID001' USING
             MESSAGE = 'token does not own this key',
             DETAIL = CASE WHEN NOT idempotency._is_expired(old, at) THEN format('Attempt %s has another token.', old.attempt)
@@ -1427,8 +1749,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
     RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM idempotency._check_key(scope, key), idempotency._check_not_null('token', token IS NULL),
-            idempotency._check_writable(call);
+    PERFORM idempotency._require_closed(), idempotency._check_key(scope, key),
+            idempotency._check_not_null('token', token IS NULL), idempotency._check_writable(call);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency._end_attempt(
@@ -1458,6 +1780,7 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
+    PERFORM idempotency._count(ending);
 END $$;
 
 COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that a token owns, or raise';
@@ -1475,7 +1798,7 @@ DECLARE
 BEGIN
     -- The shortcut for a small result.  Only good arguments find a row, and one
     -- that nobody has locked is not waited for.  In UTC a day has 24 hours.
-    IF coalesce(pg_column_size(result #> '{}'), 0) + coalesce(octet_length(body), 0)
+    IF idempotency._require_closed() AND coalesce(pg_column_size(result #> '{}'), 0) + coalesce(octet_length(body), 0)
        <= least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
        AND current_setting('transaction_read_only') = 'off' THEN
         IF NOT idempotency._has_citus() THEN
@@ -1490,6 +1813,9 @@ BEGIN
                 OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"))
            AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
         IF FOUND THEN
+            IF NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'completed';
+            END IF;
             RETURN;
         END IF;
     END IF;
@@ -1571,7 +1897,7 @@ CREATE OR REPLACE FUNCTION idempotency._run_signature(work text) RETURNS text
 DECLARE
     names text[];
 BEGIN
-    PERFORM idempotency._check_text('work', work);
+    PERFORM idempotency._require_closed(), idempotency._check_text('work', work);
     names := parse_ident(work);
     IF cardinality(names) > 2 THEN
         RAISE invalid_parameter_value USING
@@ -1591,7 +1917,7 @@ DECLARE
     routine_name name;
     answer idempotency.claim_result;
 BEGIN
-    IF request IS NULL THEN
+    IF idempotency._require_closed() AND request IS NULL THEN
         PERFORM idempotency._check_not_null('request', true);
     END IF;
     SELECT prokind = 'f' AND prorettype = 'jsonb'::regtype AND NOT proretset, proname INTO fits, routine_name
@@ -1663,6 +1989,11 @@ COMMENT ON FUNCTION idempotency._run_claim IS 'internal: what run() does before 
 COMMENT ON FUNCTION idempotency._run_complete IS 'internal: what run() does after the work';
 COMMENT ON FUNCTION idempotency.run IS 'claim a key, call a function with the request and store what it returns';
 
+CREATE OR REPLACE FUNCTION idempotency._is_referenced() RETURNS boolean STABLE LANGUAGE sql AS $$
+    SELECT EXISTS (SELECT FROM pg_constraint
+                    WHERE confdeltype IN ('a', 'r') AND confrelid = 'idempotency.idempotency_keys'::regclass)
+$$;
+
 -- Lock an expired record, and find out whether the foreign keys would let it go.
 -- Only deleting it tells, whoever owns the tables that refer to it.
 CREATE OR REPLACE FUNCTION idempotency._can_purge(scope text, key text, at timestamptz) RETURNS boolean
@@ -1692,27 +2023,17 @@ COMMENT ON FUNCTION idempotency._can_purge IS 'internal: whether no foreign key 
 -- Candidates are read without locks and then deleted a scope at a time, because
 -- Citus can lock rows only in one shard per statement.  Each pass reads at least
 -- as many as it steps over, so that locked records cost linear time.
-CREATE OR REPLACE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
-    RETURNS bigint
-    LANGUAGE plpgsql SECURITY DEFINER
-    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+CREATE OR REPLACE FUNCTION idempotency._purge_by_scope(max_rows integer, called_at timestamptz) RETURNS bigint
+    LANGUAGE plpgsql AS $$
 DECLARE
-    called_at timestamptz := clock_timestamp();
     purged bigint := 0;
     skipped bigint := 0;
     deleted bigint;
     one_scope text;
     its_keys text[];
     its_count bigint;
-    is_referenced boolean := EXISTS (SELECT FROM pg_constraint WHERE confdeltype IN ('a', 'r')
-                                        AND confrelid = 'idempotency.idempotency_keys'::regclass);
+    is_referenced boolean := idempotency._is_referenced();
 BEGIN
-    PERFORM idempotency._check_not_null('max_rows', max_rows IS NULL);
-    IF max_rows <= 0 THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'max_rows must be positive';
-    END IF;
-    PERFORM idempotency._check_writable('purge'), idempotency._open();
-
     LOOP
         FOR one_scope, its_keys, its_count IN
             SELECT scope, array_agg(key), count(*)
@@ -1740,6 +2061,99 @@ BEGIN
     END LOOP;
     RETURN purged;
 END $$;
+
+-- Delete the records that have expired, earliest first from a purge_after.
+CREATE OR REPLACE FUNCTION idempotency._purge_from(
+    start timestamptz, max_rows bigint, called_at timestamptz, OUT purged bigint, OUT stopped_at timestamptz)
+    LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    places tid[];
+    deleted bigint;
+    passed bigint := 0;
+    is_referenced boolean := idempotency._is_referenced();
+BEGIN
+    purged := 0;
+    WHILE purged < max_rows LOOP
+        IF is_referenced THEN
+            -- OFFSET keeps the trial, which locks its row, behind the sort.
+            SELECT array_agg(ctid), max(purge_after) INTO places, stopped_at
+              FROM (SELECT * FROM (SELECT ctid, scope, key, purge_after FROM idempotency.idempotency_keys
+                                    WHERE purge_after BETWEEN start AND called_at
+                                      AND idempotency._expired(state, takeover, expires_at, called_at)
+                                    ORDER BY purge_after OFFSET passed) expired
+                     WHERE idempotency._can_purge(scope, key, called_at) LIMIT max_rows - purged) free;
+        ELSE
+            SELECT array_agg(ctid), max(purge_after) INTO places, stopped_at
+              FROM (SELECT ctid, purge_after FROM idempotency.idempotency_keys
+                     WHERE purge_after BETWEEN start AND called_at
+                       AND idempotency._expired(state, takeover, expires_at, called_at)
+                     ORDER BY purge_after OFFSET passed LIMIT max_rows - purged FOR UPDATE SKIP LOCKED) locked;
+        END IF;
+        EXIT WHEN places IS NULL;
+
+        DELETE FROM idempotency.idempotency_keys
+         WHERE ctid = ANY (places) AND idempotency._expired(state, takeover, expires_at, called_at);
+        GET DIAGNOSTICS deleted = ROW_COUNT;
+        purged := purged + deleted;
+
+        -- Only if a trigger has kept rows is there more to do, behind those.
+        EXIT WHEN deleted = cardinality(places);
+        passed := passed + cardinality(places) - deleted;
+    END LOOP;
+END $$;
+
+-- Deleted rows stay in the index for as long as an old snapshot can see them.  So
+-- that a series of batches steps over them once, each goes on where a full one has
+-- just stopped.  If it runs out, it starts over, for the rows that were locked.
+CREATE OR REPLACE FUNCTION idempotency._purge_in_series(max_rows integer, called_at timestamptz) RETURNS bigint
+    LANGUAGE plpgsql AS $$
+DECLARE
+    start timestamptz := (SELECT max(stopped_at) FROM idempotency._purges WHERE ended_at > called_at - interval '10 s');
+    batch record;
+    total bigint := 0;
+BEGIN
+    FOREACH start IN ARRAY array_remove(ARRAY[start, '-infinity'], NULL) LOOP
+        batch := idempotency._purge_from(start, max_rows - total, called_at);
+        total := total + batch.purged;
+        EXIT WHEN total = max_rows;
+    END LOOP;
+
+    WITH earlier AS (
+        DELETE FROM idempotency._purges
+         WHERE ctid = ANY (ARRAY(SELECT ctid FROM idempotency._purges FOR UPDATE SKIP LOCKED)) RETURNING purged)
+    INSERT INTO idempotency._purges
+    SELECT clock_timestamp(), total + coalesce(sum(purged), 0), idempotency._total('failed_purge'),
+           CASE WHEN total = max_rows THEN batch.stopped_at END
+      FROM earlier;
+    RETURN total;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
+    RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+BEGIN
+    PERFORM idempotency._require_closed(), idempotency._check_not_null('max_rows', max_rows IS NULL);
+    IF max_rows <= 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'max_rows must be positive';
+    END IF;
+    PERFORM idempotency._check_writable('purge');
+
+    BEGIN
+        PERFORM idempotency._open();
+        RETURN CASE WHEN idempotency._is_subscriber() THEN 0
+                    WHEN idempotency._has_citus() THEN idempotency._purge_by_scope(max_rows, clock_timestamp())
+                    ELSE idempotency._purge_in_series(max_rows, clock_timestamp()) END;
+    EXCEPTION WHEN OTHERS OR query_canceled THEN
+        PERFORM idempotency._count('failed_purge');
+        RAISE;
+    END;
+END $$;
+
+COMMENT ON FUNCTION idempotency._purge_by_scope IS 'internal: purge() on Citus';
+COMMENT ON FUNCTION idempotency._purge_from IS 'internal: delete expired records, from a place in their index';
+COMMENT ON FUNCTION idempotency._purge_in_series IS 'internal: purge() on one server';
+COMMENT ON FUNCTION idempotency._is_referenced IS 'internal: whether a foreign key can hold on to a record';
 
 -- ECMAScript's notation, with every digit of the exact value.  An exponent's
 -- digits come from the binary form, as the text of 1e131000 is 131 kB long.
@@ -2103,7 +2517,7 @@ DECLARE
     expiry timestamptz;
     earliest_purge timestamptz;
 BEGIN
-    PERFORM idempotency._check_request(scope, key, fingerprint, operation),
+    PERFORM idempotency._require_closed(), idempotency._check_request(scope, key, fingerprint, operation),
             idempotency._check_not_null('any_payload', any_payload IS NULL),
             idempotency._check_not_null('state', state IS NULL);
     IF any_payload AND fingerprint IS NOT NULL THEN
@@ -2171,43 +2585,7 @@ END $$;
 
 COMMENT ON FUNCTION idempotency.import_key IS 'carry over a key from another store';
 
--- Counters that survive a rollback and make no row hot need shared memory, so
--- the views answer as those of an extension that was not preloaded.
-
-CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
-    LANGUAGE plpgsql AS $$
-BEGIN
-    RAISE object_not_in_prerequisite_state USING
-        MESSAGE = 'the portable edition has no counters',
-        HINT = 'Counters need the extension pg_idempotency in shared_preload_libraries.';
-END $$;
-
-COMMENT ON FUNCTION idempotency._no_counters IS 'internal: explain that this edition has no counters';
-
-CREATE OR REPLACE FUNCTION idempotency._counters(
-    OUT operation text, OUT acquired bigint, OUT replayed bigint, OUT in_progress bigint,
-    OUT mismatched bigint, OUT in_doubt bigint, OUT takeovers bigint, OUT completed bigint,
-    OUT failed bigint, OUT released bigint, OUT stale_tokens bigint, OUT late_retries bigint,
-    OUT total_finish_time interval, OUT max_finish_time interval,
-    OUT total_replay_age interval, OUT max_replay_age interval, OUT last_ttl interval,
-    OUT replay_age_histogram bigint[], OUT stats_reset timestamptz)
-    RETURNS SETOF record ROWS 50
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM idempotency._no_counters();
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency.stats_reset() RETURNS void
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM idempotency._no_counters();
-END $$;
-
-CREATE OR REPLACE FUNCTION idempotency._worker_status(
-    OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
-    RETURN (false, NULL::timestamptz, NULL::bigint, NULL::text);
-
--- What only release 1.0 calls.  One of its calls may be running when an update commits.
+-- What only earlier releases call.  One of their calls may be running when an update commits.
 
 CREATE OR REPLACE FUNCTION idempotency._next_attempt(
     call text, old idempotency._record, request idempotency._record,
@@ -2216,51 +2594,75 @@ CREATE OR REPLACE FUNCTION idempotency._next_attempt(
     SELECT idempotency._apply_acquire(call, old, request, ttl, lease, at)
 $$;
 
+-- NULL sends its caller the long way.
+CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, takeover boolean, subject text, token uuid, snapshot bytea)
+    RETURNS idempotency.claim_result RETURN NULL::idempotency.claim_result;
+
+CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
+    LANGUAGE sql AS 'SELECT idempotency.stats_reset()';
+
+COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: for calls of release 1.1';
+COMMENT ON FUNCTION idempotency._no_counters IS 'internal: for calls of releases 1.0 and 1.1';
 COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: for calls of release 1.0';
 
--- Plain SQL, so that erasing by subject uses an index on it if there is one.
-CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
-    RETURNS bigint
-    LANGUAGE plpgsql SECURITY DEFINER
-    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
-<<erase>>
+-- A whole scope, or its records of one key or subject.  Plain SQL, so that erasing
+-- by subject uses an index on it if there is one.
+CREATE OR REPLACE FUNCTION idempotency._erase(scope text, key text, subject text) RETURNS bigint
+    LANGUAGE plpgsql SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
-    scope text COLLATE "C" := scope;
-    key text COLLATE "C" := key;
-    subject text COLLATE "C" := subject;
     called_at timestamptz := clock_timestamp();
     erased_rows bigint;
 BEGIN
-    PERFORM idempotency._check_text('scope', scope);
-    IF (key IS NULL) = (subject IS NULL) THEN
-        RAISE invalid_parameter_value USING MESSAGE = 'exactly one of key and subject must be given';
-    END IF;
-    PERFORM idempotency._check_text(CASE WHEN key IS NULL THEN 'subject' ELSE 'key' END,
-                                    coalesce(key, subject));
-
     -- An expired record is absent to every caller, but the person's data is
     -- still in it until the purge comes by.  This goes first, so that the update
     -- finds a record that a concurrent writer brought back to life.
     DELETE FROM idempotency.idempotency_keys k
-     WHERE k.scope = erase.scope
-       AND (erase.key IS NULL
-            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
-       AND (erase.subject IS NULL OR k.subject = erase.subject)
+     WHERE k.scope = _erase.scope
+       AND (_erase.key IS NULL
+            OR (k.key = _erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(_erase.scope), _erase.key)))
+       AND (_erase.subject IS NULL OR k.subject = _erase.subject)
        AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 
     UPDATE idempotency.idempotency_keys k
        SET erased = true, fingerprint = NULL, subject = NULL,
            checkpoint = NULL, result = NULL, body = NULL
-     WHERE k.scope = erase.scope
-       AND (erase.key IS NULL
-            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
-       AND (erase.subject IS NULL OR k.subject = erase.subject)
+     WHERE k.scope = _erase.scope
+       AND (_erase.key IS NULL
+            OR (k.key = _erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(_erase.scope), _erase.key)))
+       AND (_erase.subject IS NULL OR k.subject = _erase.subject)
        AND NOT k.erased
        AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
     GET DIAGNOSTICS erased_rows = ROW_COUNT;
 
     RETURN erased_rows;
 END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._require_closed(), idempotency._check_text('scope', scope);
+    IF (key IS NULL) = (subject IS NULL) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'exactly one of key and subject must be given',
+            HINT = 'To erase a whole scope, call idempotency.erase_scope().';
+    END IF;
+    PERFORM idempotency._check_text(CASE WHEN key IS NULL THEN 'subject' ELSE 'key' END,
+                                    coalesce(key, subject));
+    RETURN idempotency._erase(scope COLLATE "C", key, subject);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.erase_scope(scope text) RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._require_closed(), idempotency._check_text('scope', scope);
+    RETURN idempotency._erase(scope COLLATE "C", NULL, NULL);
+END $$;
+
+COMMENT ON FUNCTION idempotency._erase IS 'internal: the work of erase() and erase_scope()';
+COMMENT ON FUNCTION idempotency.erase_scope IS 'remove the payload of all keys of a scope';
 
 CREATE OR REPLACE FUNCTION idempotency.inspect(scope text, key text)
     RETURNS SETOF idempotency.key_record ROWS 1
@@ -2272,7 +2674,7 @@ DECLARE
     key text COLLATE "C" := key;
     called_at timestamptz := clock_timestamp();
 BEGIN
-    PERFORM idempotency._check_key(scope, key);
+    PERFORM idempotency._require_closed(), idempotency._check_key(scope, key);
 
     RETURN QUERY
     SELECT k.scope, k.key, k.operation, k.state, k.in_doubt, k.erased, k.attempt, k.subject,
@@ -2285,6 +2687,38 @@ BEGIN
        AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
 END $$;
 
+CREATE OR REPLACE FUNCTION idempotency.list_keys(
+    scope text, subject text DEFAULT NULL, after_key text DEFAULT '', max_keys integer DEFAULT 100)
+    RETURNS SETOF idempotency.key_record ROWS 100
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<list_keys>>
+DECLARE
+    scope text COLLATE "C" := scope;
+    subject text COLLATE "C" := subject;
+    after_key text COLLATE "C" := coalesce(after_key, '');
+    called_at timestamptz := clock_timestamp();
+BEGIN
+    PERFORM idempotency._require_closed(), idempotency._check_text('scope', scope),
+            CASE WHEN subject IS NOT NULL THEN idempotency._check_text('subject', subject) END,
+            idempotency._check_text('after_key', after_key, 0), idempotency._check_not_null('max_keys', max_keys IS NULL);
+    IF max_keys <= 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'max_keys must be positive';
+    END IF;
+
+    RETURN QUERY
+    SELECT k.scope, k.key, k.operation, k.state, k.in_doubt, k.erased, k.attempt, k.subject,
+           k.status, k.result, k.body, k.checkpoint, k.created_at, k.lease_until,
+           CASE WHEN NOT k.in_doubt THEN k.expires_at END
+      FROM (SELECT *, idempotency._in_doubt(state, takeover, lease_until, called_at) AS in_doubt
+              FROM idempotency.idempotency_keys) k
+     WHERE k.scope = list_keys.scope AND k.key > after_key
+       AND (list_keys.subject IS NULL OR k.subject = list_keys.subject)
+       AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)
+     ORDER BY k.key LIMIT max_keys;
+END $$;
+
+COMMENT ON FUNCTION idempotency.list_keys IS 'a page of a scope''s records, in the order of their keys';
 COMMENT ON FUNCTION idempotency.inspect IS 'what happened to a key, without its request';
 
 -- Candidates are read without locks and then taken one at a time, because Citus
@@ -2308,7 +2742,7 @@ DECLARE
     seen_lease timestamptz;
     taken idempotency.recovered_key;
 BEGIN
-    PERFORM idempotency._check_text('operation', coalesce(operation, ''), 0),
+    PERFORM idempotency._require_closed(), idempotency._check_text('operation', coalesce(operation, ''), 0),
             idempotency._check_not_null('max_keys', max_keys IS NULL);
     IF max_keys <= 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'max_keys must be positive';
@@ -2354,7 +2788,8 @@ DECLARE
     was_live boolean;
     rest idempotency.claim_result;
 BEGIN
-    PERFORM idempotency._check_key(scope, key), idempotency._check_writable('forget'), idempotency._open();
+    PERFORM idempotency._require_closed(), idempotency._check_key(scope, key),
+            idempotency._check_writable('forget'), idempotency._open();
 
     -- The delete may wait for a retry that is running.  Its result must stay, so
     -- only the attempt that had ended before the wait is deleted.
@@ -2404,7 +2839,8 @@ DECLARE
     raised bigint;
     total bigint := 0;
 BEGIN
-    PERFORM idempotency._check_text('operation', operation, 0), idempotency._check_not_null('ttl', ttl IS NULL);
+    PERFORM idempotency._require_closed(), idempotency._check_text('operation', operation, 0),
+            idempotency._check_not_null('ttl', ttl IS NULL);
     ttl := idempotency._duration('ttl', ttl);
     IF scope IS NOT NULL THEN
         PERFORM idempotency._check_text('scope', scope);
@@ -2428,6 +2864,392 @@ BEGIN
 END $$;
 
 COMMENT ON FUNCTION idempotency.retain IS 'raise the ttl of an operation''s live records';
+
+-- The Idempotency-Key header: a Structured Field string (RFC 9651), or the bare
+-- key.  A bare key is refused where it might have been meant as something else,
+-- since two spellings of one request would then both run.  The leftmost fault
+-- names the problem.
+--
+-- Migration tools take a question mark for a parameter, so the patterns say
+-- {0,1} and \x3f.
+CREATE OR REPLACE FUNCTION idempotency._http_key(header text, OUT key text, OUT problem text)
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    string constant text := $re$([ !#-\[\]-~]|\\["\\])*$re$;
+    parameters text;
+    quoted boolean;
+    start text;
+    rest text COLLATE "C";
+BEGIN
+    IF header IS NULL THEN
+        problem := 'key_missing';
+        RETURN;
+    END IF;
+    header := btrim(header, E' \t\r\n');
+    quoted := starts_with(header, '"');
+
+    -- As far as the key is in order, or until it is too long even if all escaped.
+    IF quoted THEN
+        start := (regexp_match(left(header, 514), '^("' || string || ')'))[1];
+        key := regexp_replace(substr(start, 2), $re$\\(.)$re$, $re$\1$re$, 'g');
+    ELSE
+        start := CASE WHEN starts_with(header, '''') THEN '' ELSE substring(left(header, 256), '^[ !#-+.-~-]*') END;
+        key := start;
+    END IF;
+    rest := substr(header, length(start) + 1);
+
+    IF length(key) > 255 THEN
+        problem := 'key_too_long';
+    ELSIF quoted AND starts_with(rest, '"') THEN
+        IF rest <> '"' THEN
+            parameters := '^"(; *[a-z*][a-z0-9_.*-]*(=(' || concat_ws('|',
+                '-{0,1}[0-9]{1,12}[.][0-9]{1,3}', '@{0,1}-{0,1}[0-9]{1,15}', '"' || string || '"',
+                '[A-Za-z*][A-Za-z0-9_!#$%&''*+.^`|~:/-]*', ':[A-Za-z0-9+/=]*:', $re$[\x3f][01]$re$,
+                '%"([ !#$&-~]|%[0-9a-f]{2})*"') || ')){0,1})*';
+            problem := CASE WHEN rest ~ (parameters || '$') THEN NULL
+                            WHEN rest ~ (parameters || ' *,') THEN 'key_multiple'
+                            ELSE 'key_malformed' END;
+        END IF;
+    ELSIF starts_with(rest, ',') THEN
+        -- A proxy joins repeated headers with commas.
+        problem := 'key_multiple';
+    ELSIF quoted OR rest <> '' THEN
+        problem := CASE WHEN rest ~ '^[^ -~]' THEN 'key_not_ascii' ELSE 'key_malformed' END;
+    END IF;
+
+    problem := coalesce(problem, CASE WHEN key = '' THEN 'key_empty' END);
+    key := CASE WHEN problem IS NULL THEN key END;
+END $$;
+
+COMMENT ON FUNCTION idempotency._http_key IS 'internal: the key in a header, or the code of its problem';
+
+-- These belong to one caller, to one message or to one connection.
+CREATE OR REPLACE FUNCTION idempotency._http_unstored_headers() RETURNS text[] IMMUTABLE PARALLEL SAFE
+    RETURN '{authorization,set-cookie,date,content-length,idempotent-replayed,connection,keep-alive}'::text[] ||
+           '{proxy-authenticate,proxy-authorization,proxy-connection,te,trailer,transfer-encoding,upgrade}'::text[];
+
+-- Put names in lower case, and drop the headers that cannot be sent and those
+-- that Connection lists.  An imported record may hold anything.
+CREATE OR REPLACE FUNCTION idempotency._http_tidy_headers(headers jsonb) RETURNS jsonb
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    IF jsonb_typeof(headers) IS DISTINCT FROM 'object' THEN
+        RETURN '{}';
+    END IF;
+    RETURN (
+        WITH lines AS (
+            SELECT lower(h.name COLLATE "C") AS name, h.place, v.place AS turn, v.value #>> '{}' COLLATE "C" AS value,
+                   jsonb_typeof(v.value) IN ('string', 'number') AS is_text
+              FROM jsonb_each(headers) WITH ORDINALITY h (name, value, place),
+                   jsonb_array_elements('[]' || h.value) WITH ORDINALITY v (value, place)
+        ), fields AS (
+            SELECT name, jsonb_agg(value ORDER BY place, turn) AS list
+              FROM lines
+             WHERE name ~ '^[a-z0-9!#$%&''*+.^_`|~-]+$'
+               AND name NOT IN (SELECT btrim(option, E' \t') FROM lines, string_to_table(lower(value), ',') option
+                                 WHERE name = 'connection')
+             GROUP BY name HAVING bool_and(is_text AND value !~ $re$[^\t -~\x80-\xff]$re$)
+        )
+        SELECT coalesce(jsonb_object_agg(name, CASE jsonb_array_length(list) WHEN 1 THEN list -> 0 ELSE list END), '{}')
+          FROM fields);
+END $$;
+
+-- The headers that go with every copy of a response.  Nearly all need no tidying:
+-- their names are in lower case, and each has one value of printable ASCII.
+CREATE OR REPLACE FUNCTION idempotency._http_lasting_headers(headers jsonb) RETURNS jsonb IMMUTABLE PARALLEL SAFE
+    RETURN CASE WHEN headers::text COLLATE "C" ~ $re$^[{]("[a-z0-9-]+": "([ !#-\[\]-~]|\\["\\])*"[, ]*)*[}]$$re$
+                 AND NOT jsonb_exists(headers, 'connection')
+                THEN headers ELSE idempotency._http_tidy_headers(headers) END - idempotency._http_unstored_headers();
+
+-- An answer as RFC 9457 has it, whose title must be the status's own phrase.
+CREATE OR REPLACE FUNCTION idempotency._http_problem(code text, key text, documentation_url text, retry_after interval)
+    RETURNS idempotency.http_answer STABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    answer idempotency.http_answer;
+    title text;
+    detail text;
+BEGIN
+    SELECT p.status, p.title, p.detail INTO STRICT answer.status, title, detail
+      FROM (VALUES
+        ('key_missing', 400, 'Bad Request', 'This operation requires an Idempotency-Key header.'),
+        ('key_empty', 400, 'Bad Request', 'The Idempotency-Key header is empty.'),
+        ('key_too_long', 400, 'Bad Request', 'The Idempotency-Key is longer than 255 characters.'),
+        ('key_not_ascii', 400, 'Bad Request', 'The Idempotency-Key may hold only printable ASCII.'),
+        ('key_malformed', 400, 'Bad Request',
+         'The Idempotency-Key must have no quotes, or be one string in double quotes with nothing after it but parameters.'),
+        ('key_multiple', 400, 'Bad Request', 'Send one Idempotency-Key. A key that holds a comma must be in double quotes.'),
+        ('in_progress', 409, 'Conflict', 'A request with this Idempotency-Key is still running. Send it again later.'),
+        ('in_doubt', 409, 'Conflict',
+         'A request with this Idempotency-Key was interrupted, and its outcome is not known yet. Do not send it with a new key.'),
+        ('erased', 410, 'Gone', 'This Idempotency-Key was used, and its response has been erased.'),
+        ('mismatch', 422, 'Unprocessable Content', 'This Idempotency-Key was used for a different request.')
+      ) p (code, status, title, detail)
+     WHERE p.code = _http_problem.code;
+
+    answer.outcome := code;
+    answer.key := key;
+    answer.headers := jsonb_strip_nulls(jsonb_build_object(
+        'content-type', 'application/problem+json',
+        'link', '<' || documentation_url || '>; rel="describedby"',
+        -- A lease may be long, but most work ends well before it does.
+        'retry-after', CASE WHEN code = 'in_progress'
+                            THEN least(5, greatest(1, ceil(extract(epoch FROM retry_after))))::text END));
+    answer.body := convert_to(format('{"type":%s,"title":"%s","status":%s,"code":"%s","detail":"%s"}',
+                                     to_json(coalesce(documentation_url, 'about:blank')), title, answer.status, code, detail),
+                              'UTF8');
+    RETURN answer;
+END $$;
+
+COMMENT ON FUNCTION idempotency._http_unstored_headers IS 'internal: the headers that are never stored';
+COMMENT ON FUNCTION idempotency._http_tidy_headers IS 'internal: the headers that can be sent again, with names in lower case';
+COMMENT ON FUNCTION idempotency._http_lasting_headers IS 'internal: the headers to store or to replay';
+COMMENT ON FUNCTION idempotency._http_problem IS 'internal: the response for a request that must not run';
+
+-- PL/pgSQL prepares each expression afresh in each transaction that reaches it, so
+-- a plain key reaches few, and what is rare stands in functions of its own.
+
+CREATE OR REPLACE FUNCTION idempotency._http_check_request(method text, target text, documentation_url text)
+    RETURNS void IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idempotency._check_text('method', method), idempotency._check_not_null('target', target IS NULL);
+    IF method !~ '^[A-Za-z-]+$' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'method is not an HTTP method', HINT = 'Pass the method alone, such as POST.';
+    ELSIF documentation_url !~ E'^[!#-;=\x3f-~]+$' THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'documentation_url is not a URL', HINT = 'Percent-encode spaces, quotes and what is not ASCII.';
+    END IF;
+END $$;
+
+-- The name of the policy that a route without an operation prefers.
+CREATE OR REPLACE FUNCTION idempotency._http_route(method text, target text) RETURNS text IMMUTABLE PARALLEL SAFE
+    RETURN upper(method COLLATE "C") || ' ' || split_part(target COLLATE "C", chr(63), 1);
+
+-- The operation under which a request that met a mismatch claims again.  A route
+-- may be given a name, or lose it, between a request and its retry.  So for the
+-- same fingerprint, its bare method and a name stand for each other.
+CREATE OR REPLACE FUNCTION idempotency._http_operation(
+    scope text, key text, fingerprint bytea, method text, operation text) RETURNS text
+    LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    unnamed constant text[] := ARRAY['', 'GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS', method];
+    stored record;
+BEGIN
+    SELECT k.operation, k.fingerprint INTO stored FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+       AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, statement_timestamp());
+
+    -- The extension's claim sees a record that is newer than the snapshot.
+    IF NOT FOUND AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
+    END IF;
+    RETURN CASE WHEN stored.fingerprint = fingerprint
+                 AND ((operation = method AND stored.operation <> ALL (unnamed))
+                      OR (stored.operation = method AND operation <> ALL (unnamed)))
+                THEN stored.operation ELSE operation END;
+END $$;
+
+-- SETOF makes "(http_begin(...)).*" claim once, and not once for each column.
+-- The work_mem keeps a large replay out of a temporary file.
+CREATE OR REPLACE FUNCTION idempotency.http_begin(
+    scope text, key_header text, method text, target text, content_type text DEFAULT NULL, body bytea DEFAULT NULL,
+    operation text DEFAULT NULL, ignore text[] DEFAULT '{}',
+    ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
+    takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL,
+    documentation_url text DEFAULT NULL)
+    RETURNS SETOF idempotency.http_answer ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
+#variable_conflict use_variable
+DECLARE
+    key text COLLATE "C" := key_header;
+    header record;
+    policy record;
+    fingerprint bytea;
+    claimed idempotency.claim_result;
+BEGIN
+    IF (idempotency._require_closed() AND method COLLATE "C" IN ('POST', 'PATCH', 'PUT', 'DELETE') AND target IS NOT NULL
+        AND (documentation_url IS NULL OR documentation_url COLLATE "C" ~ '^[0-9A-Za-z_.:/#-]+$')
+        AND octet_length(key) <= 255 AND key ~ '^[0-9A-Za-z_.:-]+$') IS NOT TRUE THEN
+        PERFORM idempotency._check_text('scope', scope),
+                idempotency._http_check_request(method COLLATE "C", target, documentation_url);
+        method := upper(method COLLATE "C");
+        header := idempotency._http_key(key);
+        IF header.problem IS NOT NULL THEN
+            RETURN NEXT idempotency._http_problem(header.problem COLLATE "C", NULL, documentation_url, NULL);
+            RETURN;
+        END IF;
+        key := header.key;
+    END IF;
+
+    -- The record is filed under the method all the same: 1.1 compares it exactly.
+    IF operation IS NULL THEN
+        SELECT p.ttl, p.lease INTO policy FROM idempotency.policies p
+         WHERE p.operation = idempotency._http_route(method, target) COLLATE "C";
+        IF FOUND THEN
+            ttl := coalesce(ttl, policy.ttl);
+            lease := coalesce(lease, policy.lease);
+        END IF;
+    END IF;
+
+    fingerprint := idempotency.fingerprint_request(body, content_type COLLATE "C", target, ignore);
+    claimed := idempotency._claim_for_http(scope COLLATE "C", key, fingerprint, coalesce(operation, method),
+                                           ttl, lease, wait, takeover, subject, token);
+    IF claimed.outcome = 'mismatch' THEN
+        operation := idempotency._http_operation(scope COLLATE "C", key, fingerprint, method, coalesce(operation, method));
+        SELECT * INTO claimed FROM idempotency.claim(scope COLLATE "C", key, fingerprint, operation,
+                                                     ttl, lease, wait, takeover, subject, token);
+    END IF;
+
+    IF claimed.token IS NOT NULL THEN
+        RETURN NEXT ROW('acquired', key, claimed.token, claimed.attempt, claimed.checkpoint,
+                        idempotency.derive_key(scope COLLATE "C", key), NULL, NULL, NULL)::idempotency.http_answer;
+    ELSIF claimed.outcome = 'replay'
+          AND (claimed.body <> '' OR claimed.result -> 'too_large' IS DISTINCT FROM 'true') THEN
+        RETURN NEXT ROW('replay', key, NULL, claimed.attempt, NULL, NULL, coalesce(claimed.status, 200),
+                        idempotency._http_lasting_headers(claimed.result -> 'headers') || '{"idempotent-replayed": "true"}',
+                        coalesce(claimed.body, ''))::idempotency.http_answer;
+    ELSE
+        RETURN NEXT idempotency._http_problem(replace(claimed.outcome, 'replay', 'erased') COLLATE "C", key,
+                                              documentation_url, claimed.retry_after);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.http_lease(method text, target text, operation text DEFAULT NULL)
+    RETURNS interval
+    STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    PERFORM idempotency._require_closed(), idempotency._http_check_request(method COLLATE "C", target, NULL),
+            idempotency._check_text('operation', coalesce(operation, ''), 0);
+    RETURN coalesce(
+        (SELECT p.lease FROM idempotency.policies p
+          WHERE p.operation = coalesce(operation COLLATE "C", idempotency._http_route(method, target))),
+        (SELECT p.lease FROM idempotency.policies p WHERE operation IS NULL AND p.operation = upper(method COLLATE "C")),
+        idempotency._default_lease());
+END $$;
+
+COMMENT ON FUNCTION idempotency._http_check_request IS 'internal: refuse a bad method, target or documentation_url';
+COMMENT ON FUNCTION idempotency._http_route IS 'internal: a request''s method and path, as a policy names them';
+COMMENT ON FUNCTION idempotency._http_operation IS 'internal: the operation that a request shares with its record, else its own';
+COMMENT ON FUNCTION idempotency.http_begin IS 'claim the key of an HTTP request, or get the response to send instead';
+COMMENT ON FUNCTION idempotency.http_lease IS 'the lease that http_begin() uses when it is given none';
+
+-- What a response says of its request, as the table in docs/http.md has it.
+CREATE OR REPLACE FUNCTION idempotency._http_verdict(status integer, override text) RETURNS text IMMUTABLE PARALLEL SAFE
+    RETURN CASE WHEN override = 'release' THEN 'released'
+                WHEN status >= 500 THEN 'unknown'
+                WHEN status < 400 OR override IN ('keep', 'keep+withhold') THEN 'final'
+                WHEN status IN (401, 403, 425, 429) THEN 'not done'
+                WHEN status IN (400, 404, 405, 413, 415, 422) THEN 'invalid'
+                WHEN status IN (408, 409) THEN 'unknown'
+                ELSE 'final' END;
+
+CREATE OR REPLACE FUNCTION idempotency._http_check_response(
+    scope text, key text, token uuid, mode text, status integer, headers jsonb, override text, started boolean)
+    RETURNS void STABLE LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idempotency._check_key(scope, key), idempotency._check_not_null('token', token IS NULL),
+            idempotency._check_not_null('mode', mode IS NULL), idempotency._check_not_null('status', status IS NULL),
+            idempotency._check_not_null('started', started IS NULL), idempotency._check_writable('http_finish');
+    IF mode NOT IN ('transaction', 'external') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'mode must be "transaction" or "external"';
+    ELSIF status NOT BETWEEN 100 AND 999 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'status must be from 100 to 999';
+    ELSIF jsonb_typeof(headers) NOT IN ('object', 'null') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'headers must be a JSON object', HINT = 'Give each name a string, or an array of strings.';
+    ELSIF override NOT IN ('keep', 'release', 'withhold', 'keep+withhold') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'override must be "keep", "release", "withhold" or "keep+withhold"';
+    END IF;
+END $$;
+
+-- End an attempt in mode external whose response is not stored.
+CREATE OR REPLACE FUNCTION idempotency._http_give_up(scope text, key text, token uuid, verdict text, started boolean)
+    RETURNS text LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    is_current boolean;
+    is_first boolean;
+    may_run_again boolean;
+BEGIN
+    -- The lock keeps out a checkpoint, which would show that something has started.
+    -- Erasure hides whether there was one.
+    PERFORM idempotency._open();
+    SELECT k.state = 'processing', k.attempt = 1 AND k.checkpoint IS NULL AND NOT k.erased, k.takeover
+      INTO is_current, is_first, may_run_again FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+       AND k.token = token
+       FOR UPDATE;
+
+    -- If nothing has happened, the next request may differ.
+    IF is_first AND (verdict = 'released' OR (verdict = 'not done' AND NOT started)) THEN
+        PERFORM idempotency.release(scope, key, token);
+        DELETE FROM idempotency.idempotency_keys k
+         WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+        RETURN 'free';
+    ELSIF verdict = 'released' OR may_run_again THEN
+        PERFORM idempotency.release(scope, key, token);
+        RETURN 'free';
+    END IF;
+
+    -- The lease is left to run out, because the outside call may still be under way.
+    -- For a token that is not current, extend() raises the error that says why.
+    IF is_current IS NOT TRUE THEN
+        PERFORM idempotency.extend(scope, key, token);
+    END IF;
+    RETURN 'in_doubt';
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.http_finish(
+    scope text, key text, token uuid, mode text, status integer, headers jsonb DEFAULT '{}', body bytea DEFAULT '',
+    override text DEFAULT NULL, started boolean DEFAULT true)
+    RETURNS text
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    verdict text;
+    result jsonb;
+    -- Unlike PERFORM, an assignment starts no executor.
+    done boolean;
+BEGIN
+    IF (idempotency._require_closed() AND status BETWEEN 200 AND 399 AND mode COLLATE "C" IN ('transaction', 'external')
+        AND override IS NULL AND jsonb_typeof(headers) = 'object' AND started IS NOT NULL) IS NOT TRUE THEN
+        PERFORM idempotency._http_check_response(scope COLLATE "C", key, token, mode, status, headers, override, started);
+        verdict := idempotency._http_verdict(status, override COLLATE "C");
+
+        -- A transaction's rollback frees its key.
+        IF verdict <> 'final' AND mode = 'transaction' THEN
+            RETURN 'free';
+        ELSIF verdict NOT IN ('final', 'invalid') THEN
+            RETURN idempotency._http_give_up(scope COLLATE "C", key, token, verdict, started);
+        END IF;
+    END IF;
+
+    result := jsonb_set('{}', '{headers}', idempotency._http_lasting_headers(headers));
+
+    -- A transaction whose response is too large can be undone, and so gets an error.
+    IF override COLLATE "C" IN ('withhold', 'keep+withhold')
+       OR (mode = 'external' AND pg_column_size(result) - 4::bigint + coalesce(octet_length(body), 0)
+                                 > idempotency.max_result_size()) THEN
+        result := '{"too_large": true}';
+        body := NULL;
+    ELSIF body IS NULL THEN
+        body := '';
+    END IF;
+
+    IF status < 400 THEN
+        done := idempotency.complete(scope COLLATE "C", key, token, result, status, body) IS NULL;
+    ELSE
+        done := idempotency.fail(scope COLLATE "C", key, token, result, status, body) IS NULL;
+    END IF;
+    RETURN 'stored';
+END $$;
+
+COMMENT ON FUNCTION idempotency._http_verdict IS 'internal: what a response says of its request';
+COMMENT ON FUNCTION idempotency._http_check_response IS 'internal: refuse a bad argument of http_finish()';
+COMMENT ON FUNCTION idempotency._http_give_up IS 'internal: free a key, or leave it to fall in doubt';
+COMMENT ON FUNCTION idempotency.http_finish IS 'store a handler''s response, or free its key, as the status says';
 
 -- The subquery reads the wall clock once for each query.  The barrier keeps
 -- other keys from the functions in a reader's WHERE.
@@ -2457,11 +3279,13 @@ SELECT worker.preloaded, worker.last_purge_at, worker.purged,
   LEFT JOIN (SELECT count(*) AS in_doubt, min(lease_until) AS oldest_in_doubt
                FROM idempotency.in_doubt) doubts ON true;
 
+-- Only a preloaded library counts each operation apart.
 CREATE OR REPLACE VIEW idempotency.ttl_report AS
 SELECT operation, coalesce(p.ttl, c.last_ttl, idempotency._default_ttl()) AS ttl,
        c.max_replay_age AS oldest_replay,
-       coalesce(c.replayed, 0) AS replayed, coalesce(c.late_retries, 0) AS late_retries
-  FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation);
+       coalesce(c.replayed, uncounted) AS replayed, coalesce(c.late_retries, uncounted) AS late_retries
+  FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation),
+       (SELECT CASE WHEN preloaded THEN 0 END FROM idempotency._worker_status()) w (uncounted);
 
 -- A key with no payload, or one imported for any payload, equals no other.
 CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
@@ -2471,6 +3295,7 @@ CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
 DECLARE
     called_at timestamptz := clock_timestamp();
 BEGIN
+    PERFORM idempotency._require_closed();
     IF suspected_duplicates.within IS NULL THEN
         RAISE null_value_not_allowed USING MESSAGE = 'within must not be null';
     ELSIF suspected_duplicates.within <= '0' THEN
@@ -2491,7 +3316,7 @@ BEGIN
 END $$;
 
 COMMENT ON VIEW idempotency.in_doubt IS 'keys whose owner went silent: settle each with recover()';
-COMMENT ON VIEW idempotency.stats IS 'counters for each operation in this database; the overflow row has a NULL operation';
+COMMENT ON VIEW idempotency.stats IS 'counters for each operation in this database; those that share a row have a NULL operation';
 COMMENT ON VIEW idempotency.health IS 'the state of the purge and of the keys table';
 COMMENT ON VIEW idempotency.ttl_report IS 'each operation''s ttl beside how late its retries come';
 
@@ -2515,6 +3340,7 @@ DECLARE
     database_label text := idempotency._label('database', current_database());
     exposition text;
 BEGIN
+    PERFORM idempotency._require_closed();
     SELECT * INTO h FROM idempotency.health;
 
     WITH counters AS (
@@ -2522,7 +3348,7 @@ BEGIN
                database_label || ',' ||
                coalesce(idempotency._label('operation', c.operation), 'overflow="true"') AS labels
           FROM idempotency._counters() c
-         WHERE h.preloaded
+         WHERE h.preloaded OR NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_idempotency')
     ), samples (family, type, help, suffix, labels, bucket, value) AS (
         SELECT family, type, help, '', database_label, NULL::bigint, value
           FROM (VALUES
@@ -2530,7 +3356,7 @@ BEGIN
             ('last_purge_timestamp_seconds', 'gauge', 'When a purge last ran.', extract(epoch FROM h.last_purge_at)),
             ('purged_total', 'counter', 'Expired records deleted.', h.purged),
             ('purge_lag_seconds', 'gauge', 'How long the next record to purge has been expired.', extract(epoch FROM h.purge_lag)),
-            ('purge_failing', 'gauge', 'Whether the last visit of the purge worker failed.', (h.last_error IS NOT NULL)::int),
+            ('purge_failing', 'gauge', 'Whether the last purge failed.', (h.last_error IS NOT NULL)::int),
             ('keys_in_doubt', 'gauge', 'Keys that wait to be settled with recover().', h.in_doubt),
             ('oldest_in_doubt_timestamp_seconds', 'gauge', 'When the oldest of them fell in doubt.', extract(epoch FROM h.oldest_in_doubt)),
             ('table_size_bytes', 'gauge', 'Size of the keys table with its indexes.', h.table_size)
@@ -2551,9 +3377,9 @@ BEGIN
             ('late_retries_total', 'counter', 'Claims that found an expired record.', '', late_retries),
             ('finish_max_seconds', 'gauge', 'Longest time from claim to finish.', '', extract(epoch FROM max_finish_time)),
             ('finish_seconds', 'summary', 'Time from claim to finish.', '_sum', extract(epoch FROM total_finish_time)),
-            ('finish_seconds', 'summary', 'Time from claim to finish.', '_count', completed + failed),
+            ('finish_seconds', 'summary', 'Time from claim to finish.', '_count', CASE WHEN h.preloaded THEN completed + failed END),
             ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_sum', extract(epoch FROM total_replay_age)),
-            ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_count', replayed)
+            ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_count', CASE WHEN h.preloaded THEN replayed END)
           ) v (family, type, help, suffix, value)
         UNION ALL
         SELECT 'replay_age_seconds', 'histogram', 'Age of results when replayed.',
@@ -2585,6 +3411,9 @@ SELECT acl.grantee::regrole AS role, attname::text AS level
   FROM pg_attribute, aclexplode(attacl) acl
  WHERE attrelid = 'idempotency._levels'::regclass;
 
+-- The same for the releases whose calls a role has been given.  1.1 kept no record.
+CREATE OR REPLACE VIEW idempotency._releases AS SELECT true AS "1.2" WHERE false;
+
 -- What the levels allow, and the release that added it.  An operator has all.
 CREATE OR REPLACE FUNCTION idempotency._rights()
     RETURNS TABLE (levels text[], since text, privilege text) STABLE
@@ -2594,6 +3423,7 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
         ('{application}',            '1.0', NULL, '{claim,_claim,verify,first_time}'),
         ('{application,reconciler}', '1.0', NULL, '{complete,fail,release,checkpoint,extend}'),
         ('{application}',            '1.1', NULL, '{first_time_batch,run}'),
+        ('{application}',            '1.2', NULL, '{http_begin,http_finish,http_lease,message_ttl,needs_purging,purge}'),
         -- Only the portable run() has parts, which it calls with its caller's rights.
         ('{application}',            '1.1', NULL, ARRAY(
             SELECT proname::text FROM pg_proc
@@ -2602,10 +3432,12 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
         ('{monitor}',                '1.0', 'SELECT ON', '{stats,health,ttl_report}'),
         ('{support,reconciler}',     '1.0', 'SELECT ON', '{in_doubt}'),
         ('{support,reconciler}',     '1.1', NULL, '{inspect}'),
+        ('{support,reconciler}',     '1.2', NULL, '{list_keys}'),
         ('{reconciler}',             '1.0', NULL, '{recover}'),
         ('{reconciler}',             '1.1', NULL, '{recover_next}'),
         ('{}',                       '1.0', NULL, '{erase,purge,suspected_duplicates,stats_reset}'),
         ('{}',                       '1.1', NULL, '{forget,retain,import_key}'),
+        ('{}',                       '1.2', NULL, '{erase_scope}'),
         ('{}',                       '1.0', 'SELECT ON', '{access}'),
         ('{}',                       '1.0', 'SELECT, INSERT, UPDATE, DELETE ON', '{policies}')
       ) v (levels, since, action, names), unnest(names) name
@@ -2640,8 +3472,13 @@ BEGIN
                    format('SELECT (%I) ON idempotency._levels', level), role);
     held := ARRAY(SELECT a.level FROM idempotency.access a WHERE a.role = _set_access.role);
 
-    FOR item IN SELECT * FROM idempotency._rights() LOOP
-        EXECUTE format(CASE WHEN held && item.levels THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
+    FOR item IN
+        SELECT privilege, bool_or(held && levels) AS due FROM idempotency._rights() GROUP BY privilege
+        UNION ALL
+        SELECT format('SELECT (%I) ON idempotency._releases', attname), held <> '{}'
+          FROM pg_attribute WHERE attrelid = 'idempotency._releases'::regclass
+    LOOP
+        EXECUTE format(CASE WHEN item.due THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
                        item.privilege, role);
     END LOOP;
 
@@ -2658,6 +3495,40 @@ CREATE OR REPLACE FUNCTION idempotency.grant_access(role regrole, level text) RE
 CREATE OR REPLACE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, false)';
 
+COMMENT ON FUNCTION idempotency._rights IS 'internal: what each access level allows';
+COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';
+COMMENT ON VIEW idempotency.access IS 'the levels given with grant_access()';
+COMMENT ON VIEW idempotency._releases IS 'internal: its column privileges record how far update_access() has got';
+
+-- The latest release whose calls a role has been given.
+--
+-- For 1.1 there is no record.  A role has had its calls if it holds one, or if the
+-- database has run on 1.1: then a type of 1.1 is older than those of 1.2.
+CREATE OR REPLACE FUNCTION idempotency._release_given(role regrole) RETURNS integer[] STABLE
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(
+        (SELECT max(string_to_array(attname, '.')::integer[]) FROM pg_attribute, aclexplode(attacl)
+          WHERE attrelid = 'idempotency._releases'::regclass AND grantee = role),
+        CASE WHEN EXISTS (SELECT FROM pg_proc, aclexplode(proacl), idempotency._rights()
+                           WHERE pronamespace = 'idempotency'::regnamespace AND grantee = role AND since = '1.1'
+                             AND privilege = format('EXECUTE ON FUNCTION idempotency.%I', proname))
+               OR (SELECT count(DISTINCT xmin::text) > 1 FROM pg_type
+                    WHERE oid IN ('idempotency.key_record'::regtype, 'idempotency.http_answer'::regtype))
+             THEN '{1,1}'::integer[] ELSE '{1,0}' END)
+$$;
+
+-- The extension's tables belong to a superuser, and pg_dump reads them.  Like a
+-- level's calls, this is given only once.
+CREATE OR REPLACE FUNCTION idempotency._let_owner_dump() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_idempotency')
+       AND idempotency._release_given('pg_database_owner') < '{1,2}' THEN
+        GRANT SELECT ON idempotency.idempotency_keys, idempotency.policies TO pg_database_owner;
+        GRANT SELECT ("1.2") ON idempotency._releases TO pg_database_owner;
+    END IF;
+END $$;
+
 -- An update script cannot do this: what an extension's script grants counts as
 -- part of the extension, and pg_dump leaves it out.  Nor can _set_access(),
 -- which would undo what was granted or revoked by hand.
@@ -2666,19 +3537,25 @@ CREATE OR REPLACE FUNCTION idempotency.update_access() RETURNS void
 DECLARE
     command text;
 BEGIN
-    FOR command IN
-        SELECT DISTINCT format('GRANT %s TO %s', privilege, role)
-          FROM idempotency.access JOIN idempotency._rights() ON level = ANY (levels)
-         WHERE since <> '1.0'
+    FOREACH command IN ARRAY ARRAY(
+        WITH roles AS MATERIALIZED (
+            SELECT role, array_agg(level) AS held, idempotency._release_given(role) AS given
+              FROM idempotency.access GROUP BY role)
+        -- A call that two levels gained in different releases dates from the earlier.
+        SELECT format('GRANT %s TO %s', privilege, role) FROM roles JOIN idempotency._rights() ON held && levels
+         GROUP BY privilege, role, given HAVING min(string_to_array(since, '.')::integer[]) > given
+        UNION ALL
+        SELECT format('GRANT SELECT (%I) ON idempotency._releases TO %s', attname, role) FROM roles, pg_attribute
+         WHERE attrelid = 'idempotency._releases'::regclass AND string_to_array(attname, '.')::integer[] > given)
     LOOP
         EXECUTE command;
     END LOOP;
+    PERFORM idempotency._let_owner_dump();
 END $$;
 
+COMMENT ON FUNCTION idempotency._release_given IS 'internal: the latest release whose calls a role has been given';
+COMMENT ON FUNCTION idempotency._let_owner_dump IS 'internal: let the owner of the database read the extension''s tables';
 COMMENT ON FUNCTION idempotency.update_access IS 'give each role the calls that its levels have gained';
-COMMENT ON FUNCTION idempotency._rights IS 'internal: what each access level allows';
-COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';
-COMMENT ON VIEW idempotency.access IS 'the levels given with grant_access()';
 
 COMMENT ON FUNCTION idempotency.claim IS 'acquire a key, or learn why the request must not run';
 COMMENT ON FUNCTION idempotency.verify IS 'what claim() would answer, without writing';
@@ -2705,6 +3582,10 @@ COMMENT ON FUNCTION idempotency._check_text IS 'internal: refuse a null, empty o
 COMMENT ON FUNCTION idempotency._counters IS 'internal: the counters behind the view stats';
 COMMENT ON FUNCTION idempotency._worker_status IS 'internal: the purge status behind the view health';
 COMMENT ON FUNCTION idempotency._default_ttl IS 'internal: the setting idempotency.default_ttl';
+COMMENT ON FUNCTION idempotency._default_message_ttl IS 'internal: the setting idempotency.default_message_ttl';
+COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
+COMMENT ON FUNCTION idempotency.max_result_size IS 'the setting idempotency.max_result_size, in bytes';
+COMMENT ON FUNCTION idempotency._claim_for_http IS 'internal: claim(), but a mismatch is neither counted nor logged';
 
 -- Give each new object the owner of the rest, whoever runs an update, and close
 -- it to others, whatever ALTER DEFAULT PRIVILEGES has handed out.
@@ -2714,9 +3595,6 @@ COMMENT ON FUNCTION idempotency._default_ttl IS 'internal: the setting idempoten
 DO $$
 DECLARE
     owner regrole := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
-    -- These compute from their arguments alone.
-    open_to_all constant name[] :=
-        '{api_version,fingerprint,fingerprint_request,canonical_json,derive_key,_in_doubt,_expired}';
     new record;
 BEGIN
     FOR new IN
@@ -2737,7 +3615,7 @@ BEGIN
         CONTINUE WHEN new.type = 'type';
         EXECUTE format('REVOKE ALL ON %s %s FROM %s', replace(new.type, 'view', 'table'), new.identity,
                        array_to_string(new.grantees, ', '));
-        IF new.proname = ANY (open_to_all) THEN
+        IF new.proname = ANY (current_setting('pg_idempotency.open_to_all')::name[]) THEN
             EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', new.identity);
         END IF;
     END LOOP;
@@ -2755,21 +3633,41 @@ DECLARE
 BEGIN
     FOR command IN
         SELECT format('ALTER FUNCTION %s SECURITY INVOKER', oid::regprocedure)
-          FROM pg_proc WHERE oid = ANY (invokers) AND prosecdef
+          FROM pg_proc WHERE oid = ANY (invokers) AND prosecdef AND proname <> '_worker_status'
         UNION ALL
         SELECT format('GRANT EXECUTE ON FUNCTION %s TO %s', new.oid::regprocedure,
                       coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
           FROM pg_proc new, pg_proc old, aclexplode(old.proacl)
          WHERE old.oid = 'idempotency._request'::regproc AND grantee <> old.proowner
-           AND new.pronamespace = old.pronamespace AND starts_with(new.proname, '_') AND NOT new.prosecdef
+           AND new.pronamespace = old.pronamespace AND starts_with(new.proname, '_')
            AND (new.tableoid, new.oid)::text <> ALL (current_setting('pg_idempotency.existing')::text[])
+        UNION ALL
+        SELECT format('GRANT SELECT ON idempotency._tally TO %s', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+          FROM pg_proc, aclexplode(proacl)
+         WHERE oid = 'idempotency._request'::regproc AND grantee <> proowner AND NOT idempotency._has_citus()
     LOOP
         EXECUTE command;
     END LOOP;
 END;
 
-RAISE NOTICE 'updated pg_idempotency from % to 1.1', installed
+RAISE NOTICE 'updated pg_idempotency from % to 1.2', installed
     USING HINT = 'Call idempotency.update_access() to give each role the new calls of its levels.';
+END IF;
+
+-- Nothing else on the server would purge.  A job runs with the rights of the role
+-- that schedules it, so a superuser must not schedule another role's function.
+IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_cron') THEN
+    BEGIN
+        IF installed IS NOT NULL AND pg_get_userbyid(installer) <> current_user THEN
+            RAISE insufficient_privilege USING MESSAGE = format('role %s must schedule it', installer);
+        ELSIF NOT EXISTS (SELECT FROM cron.job WHERE database = current_database() AND command ~ 'idempotency[.]purge') THEN
+            PERFORM cron.schedule('idempotency-purge', '* * * * *', 'SELECT idempotency.purge(100000)');
+            RAISE NOTICE 'scheduled idempotency.purge() for every minute, as the pg_cron job "idempotency-purge"';
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        RAISE NOTICE 'did not schedule idempotency.purge() with pg_cron: %', SQLERRM
+            USING HINT = 'The client packages purge by themselves. Without one, schedule it yourself.';
+    END;
 END IF;
 
 PERFORM set_config('search_path', callers_path, true);

@@ -18,6 +18,7 @@
 #define MEGABYTE (1024 * 1024)
 
 double idem_default_ttl = SECS_PER_DAY;
+double idem_default_message_ttl = 30.0 * SECS_PER_DAY;
 double idem_default_lease = 60;
 int idem_max_result_size = 16 * MEGABYTE;
 bool idem_log_conflicts = false;
@@ -36,6 +37,13 @@ settings_define(void)
 		"Applies when neither the call nor a policy gives a ttl.",
 		&idem_default_ttl, idem_default_ttl, MIN_SECONDS, MAX_SECONDS,
 		PGC_USERSET, GUC_UNIT_S, NULL, NULL, NULL);
+
+	DefineCustomRealVariable(
+		"idempotency.default_message_ttl",
+		"Sets how long first_time() remembers a message.",
+		"Applies when neither the call nor a policy gives a ttl, unless idempotency.default_ttl is longer.",
+		&idem_default_message_ttl, idem_default_message_ttl, MIN_SECONDS,
+		MAX_SECONDS, PGC_USERSET, GUC_UNIT_S, NULL, NULL, NULL);
 
 	DefineCustomRealVariable(
 		"idempotency.default_lease",
@@ -60,7 +68,7 @@ settings_define(void)
 
 	DefineCustomBoolVariable(
 		"idempotency.purge_enabled",
-		"Lets the background worker purge expired records.",
+		"Lets the background worker, or else the clients, purge expired records.",
 		"Can be set for each database.", &idem_purge_enabled,
 		idem_purge_enabled, PGC_SUSET, 0, NULL, NULL, NULL);
 

@@ -6,6 +6,7 @@
 #define IDEM_SETTINGS_H
 
 extern double idem_default_ttl;
+extern double idem_default_message_ttl;
 extern double idem_default_lease;
 extern int idem_max_result_size;
 extern bool idem_log_conflicts;

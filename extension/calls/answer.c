@@ -10,6 +10,7 @@
 #include "utils/builtins.h"
 #include "utils/syscache.h"
 #include "utils/timestamp.h"
+#include "utils/typcache.h"
 
 #include "base/compat.h"
 #include "base/duration.h"
@@ -213,6 +214,22 @@ answer_form(FunctionCallInfo fcinfo, const Decision *decision, TimestampTz now)
 			   errhint("Send the statement again."));
 	return HeapTupleGetDatum(
 		heap_form_tuple(descriptor, answer.values, answer.nulls));
+}
+
+/* Form the result of a function that returns one claim_result */
+Datum
+answer_row(FunctionCallInfo fcinfo, const Decision *decision, TimestampTz now)
+{
+	TupleDesc descriptor =
+		lookup_rowtype_tupdesc(get_fn_expr_rettype(fcinfo->flinfo), -1);
+	Answer answer;
+	HeapTuple row;
+
+	check_result_type(descriptor);
+	describe(&answer, decision, now);
+	row = heap_form_tuple(descriptor, answer.values, answer.nulls);
+	ReleaseTupleDesc(descriptor);
+	return HeapTupleGetDatum(row);
 }
 
 /*

@@ -13,6 +13,8 @@
 extern ReturnSetInfo *answer_begin_set(FunctionCallInfo fcinfo, int kilobytes);
 extern Datum answer_form(FunctionCallInfo fcinfo, const Decision *decision,
 						 TimestampTz now);
+extern Datum answer_row(FunctionCallInfo fcinfo, const Decision *decision,
+						TimestampTz now);
 extern bytea *answer_send(const Decision *decision, TimestampTz now);
 
 #endif /* IDEM_ANSWER_H */

@@ -22,6 +22,8 @@
 #include "store/policy.h"
 
 PG_FUNCTION_INFO_V1(idempotency_claim);
+PG_FUNCTION_INFO_V1(idempotency_claim_for_http);
+PG_FUNCTION_INFO_V1(idempotency_claim_support);
 PG_FUNCTION_INFO_V1(idempotency_claim_with_defaults);
 PG_FUNCTION_INFO_V1(idempotency_recover);
 PG_FUNCTION_INFO_V1(idempotency_verify);
@@ -43,6 +45,8 @@ prepare_record(Claim *claim)
 		Policy policy =
 			policy_for(previous ? previous->operation : request.operation);
 
+		if (claim->kind == CLAIM_AND_COMPLETE)
+			policy.ttl = policy.message_ttl;
 		request.ttl = request.ttl ? request.ttl : policy.ttl;
 		request.lease = request.lease ? request.lease : policy.lease;
 	}
@@ -205,6 +209,9 @@ claim_key(Claim *claim)
 		wait_for_key(claim);
 	if (meets_own_claim(claim))
 		refuse_possible_recheck();
+	if (claim->kind == CLAIM_FOR_HTTP &&
+		claim->decision.outcome == OUTCOME_MISMATCH)
+		return;
 
 	if (claim->kind != CLAIM_IN_DOUBT)
 		stats_count_claim(claim->request.operation, &claim->decision,
@@ -230,18 +237,21 @@ answer_claim(FunctionCallInfo fcinfo, Claim *claim)
 	return result;
 }
 
-/* Read claim()'s options, which claim_support.c may have left out */
+/* Read the arguments of claim(), and see that it may run */
 static void
-read_options(FunctionCallInfo fcinfo, Claim *claim)
+read_claim(FunctionCallInfo fcinfo, Claim *claim, const char *function)
 {
 	Request *request = &claim->request;
 
+	*request = arg_request(fcinfo);
 	request->ttl = arg_duration(fcinfo, 4, "ttl");
 	request->lease = arg_duration(fcinfo, 5, "lease");
 	claim->wait = arg_wait(fcinfo, 6);
 	request->takeover = DatumGetBool(arg_required(fcinfo, 7, "takeover"));
 	request->subject = PG_ARGISNULL(8) ? NULL : arg_name(fcinfo, 8, "subject");
 	request->token = PG_ARGISNULL(9) ? NULL : PG_GETARG_UUID_P(9);
+	require_writable(function);
+	refuse_recheck(fcinfo, function);
 }
 
 /*
@@ -254,14 +264,33 @@ idempotency_claim(PG_FUNCTION_ARGS)
 	Claim claim;
 
 	claim.kind = CLAIM_ORDINARY;
-	claim.request = arg_request(fcinfo);
-	claim.wait = 0;
-	if (PG_NARGS() > CLAIM_REQUEST_ARGS)
-		read_options(fcinfo, &claim);
-	require_writable("claim");
-	refuse_recheck(fcinfo, "claim");
-
+	read_claim(fcinfo, &claim, "claim");
 	return answer_claim(fcinfo, &claim);
+}
+
+/* _claim_for_http(), which has the arguments of claim() */
+Datum
+idempotency_claim_for_http(PG_FUNCTION_ARGS)
+{
+	Claim claim;
+	Datum row;
+
+	claim.kind = CLAIM_FOR_HTTP;
+	read_claim(fcinfo, &claim, "http_begin");
+
+	store_open(&claim.store, RowExclusiveLock);
+	claim_key(&claim);
+	row = answer_row(fcinfo, &claim.decision, claim.now);
+	store_close(&claim.store);
+
+	return row;
+}
+
+/* The SQL of 1.0 and 1.1 names this as claim()'s planner support function */
+Datum
+idempotency_claim_support(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_POINTER(NULL);
 }
 
 /* _claim(scope, key, fingerprint, operation) */

@@ -7,12 +7,10 @@
 
 #include "store/store.h"
 
-/* The arguments of claim() that come before its options */
-#define CLAIM_REQUEST_ARGS 4
-
 typedef enum ClaimKind
 {
 	CLAIM_ORDINARY,
+	CLAIM_FOR_HTTP, /* a mismatch is not reported: the caller claims again */
 	CLAIM_AND_COMPLETE, /* in one write, with no response */
 	CLAIM_FOR_WORK, /* leaves a new key reserved, for the caller to insert */
 	CLAIM_IN_DOUBT	/* needs only the request's scope, key and lease */

@@ -19,6 +19,8 @@
 #include "base/settings.h"
 #include "calls/payload.h"
 
+PG_FUNCTION_INFO_V1(idempotency_max_result_size);
+
 #define MAX_TEXT_BYTES 1000000000
 
 /* A number takes at least 10 bytes of a jsonb, and 147,457 of text at most. */
@@ -144,4 +146,11 @@ struct varlena *
 payload_checkpoint(Datum checkpoint)
 {
 	return checked_json((NullableDatum){.value = checkpoint}, 0, "checkpoint");
+}
+
+/* max_result_size() */
+Datum
+idempotency_max_result_size(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_INT32(idem_max_result_size);
 }

@@ -29,6 +29,8 @@
 
 PG_FUNCTION_INFO_V1(idempotency_policies_changed);
 PG_FUNCTION_INFO_V1(idempotency_default_ttl);
+PG_FUNCTION_INFO_V1(idempotency_default_message_ttl);
+PG_FUNCTION_INFO_V1(idempotency_default_lease);
 
 typedef struct PolicyEntry
 {
@@ -150,8 +152,13 @@ policy_for(const text *operation)
 			policy = entry->policy;
 	}
 
+	policy.message_ttl = policy.ttl;
 	if (policy.ttl == 0)
+	{
 		policy.ttl = from_seconds(idem_default_ttl);
+		policy.message_ttl =
+			Max(policy.ttl, from_seconds(idem_default_message_ttl));
+	}
 	if (policy.lease == 0)
 		policy.lease = from_seconds(idem_default_lease);
 	return policy;
@@ -168,9 +175,23 @@ idempotency_policies_changed(PG_FUNCTION_ARGS)
 	return PointerGetDatum(NULL);
 }
 
-/* _default_ttl(), for the view ttl_report */
+/* _default_ttl() */
 Datum
 idempotency_default_ttl(PG_FUNCTION_ARGS)
 {
 	return duration_to_interval(from_seconds(idem_default_ttl));
+}
+
+/* _default_message_ttl() */
+Datum
+idempotency_default_message_ttl(PG_FUNCTION_ARGS)
+{
+	return duration_to_interval(from_seconds(idem_default_message_ttl));
+}
+
+/* _default_lease() */
+Datum
+idempotency_default_lease(PG_FUNCTION_ARGS)
+{
+	return duration_to_interval(from_seconds(idem_default_lease));
 }

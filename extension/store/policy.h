@@ -9,6 +9,7 @@
 typedef struct Policy
 {
 	int64 ttl;
+	int64 message_ttl; /* the ttl for first_time() */
 	int64 lease;
 } Policy;
 

@@ -73,6 +73,7 @@ extern void store_wait_for_row(KeyStore *store);
 extern bool store_try_delete(KeyStore *store);
 
 /* store_purge.c */
+extern bool store_is_subscriber(const KeyStore *store);
 extern void store_begin_walk(KeyStore *store, PurgeCursor *cursor,
 							 TimestampTz now);
 extern bool store_walk(KeyStore *store);

@@ -6,12 +6,26 @@
 
 #include "access/relscan.h"
 #include "miscadmin.h"
+#include "utils/catcache.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 #include "utils/timestamp.h"
 
 #include "base/compat.h"
 #include "store/store.h"
+
+/* Whether a logical subscription feeds the table */
+bool
+store_is_subscriber(const KeyStore *store)
+{
+	CatCList *subscriptions = SearchSysCacheList1(
+		SUBSCRIPTIONRELMAP, ObjectIdGetDatum(RelationGetRelid(store->table)));
+	bool found = subscriptions->n_members > 0;
+
+	ReleaseSysCacheList(subscriptions);
+	return found;
+}
 
 /* Begin a walk from the cursor to the last record that is due by now */
 void

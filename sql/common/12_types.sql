@@ -34,7 +34,22 @@ BEGIN
             created_at timestamptz
         );
     END IF;
+
+    IF to_regtype('idempotency.http_answer') IS NULL THEN
+        CREATE TYPE idempotency.http_answer AS (
+            outcome     text,
+            key         text,
+            token       uuid,
+            attempt     integer,
+            checkpoint  jsonb,
+            derived_key uuid,
+            status      integer,
+            headers     jsonb,
+            body        bytea
+        );
+    END IF;
 END $$;
 
-COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect()';
+COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect() and list_keys()';
 COMMENT ON TYPE idempotency.recovered_key IS 'a key that recover_next() has taken';
+COMMENT ON TYPE idempotency.http_answer IS 'the answer of http_begin(): a token, or a whole response';

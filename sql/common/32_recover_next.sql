@@ -19,7 +19,7 @@ DECLARE
     seen_lease timestamptz;
     taken idempotency.recovered_key;
 BEGIN
-    PERFORM idempotency._check_text('operation', coalesce(operation, ''), 0),
+    PERFORM idempotency._require_closed(), idempotency._check_text('operation', coalesce(operation, ''), 0),
             idempotency._check_not_null('max_keys', max_keys IS NULL);
     IF max_keys <= 0 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'max_keys must be positive';

@@ -9,7 +9,8 @@ DECLARE
     was_live boolean;
     rest idempotency.claim_result;
 BEGIN
-    PERFORM idempotency._check_key(scope, key), idempotency._check_writable('forget'), idempotency._open();
+    PERFORM idempotency._require_closed(), idempotency._check_key(scope, key),
+            idempotency._check_writable('forget'), idempotency._open();
 
     -- The delete may wait for a retry that is running.  Its result must stay, so
     -- only the attempt that had ended before the wait is deleted.

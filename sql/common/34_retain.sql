@@ -17,7 +17,8 @@ DECLARE
     raised bigint;
     total bigint := 0;
 BEGIN
-    PERFORM idempotency._check_text('operation', operation, 0), idempotency._check_not_null('ttl', ttl IS NULL);
+    PERFORM idempotency._require_closed(), idempotency._check_text('operation', operation, 0),
+            idempotency._check_not_null('ttl', ttl IS NULL);
     ttl := idempotency._duration('ttl', ttl);
     IF scope IS NOT NULL THEN
         PERFORM idempotency._check_text('scope', scope);

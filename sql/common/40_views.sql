@@ -26,11 +26,13 @@ SELECT worker.preloaded, worker.last_purge_at, worker.purged,
   LEFT JOIN (SELECT count(*) AS in_doubt, min(lease_until) AS oldest_in_doubt
                FROM idempotency.in_doubt) doubts ON true;
 
+-- Only a preloaded library counts each operation apart.
 CREATE OR REPLACE VIEW idempotency.ttl_report AS
 SELECT operation, coalesce(p.ttl, c.last_ttl, idempotency._default_ttl()) AS ttl,
        c.max_replay_age AS oldest_replay,
-       coalesce(c.replayed, 0) AS replayed, coalesce(c.late_retries, 0) AS late_retries
-  FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation);
+       coalesce(c.replayed, uncounted) AS replayed, coalesce(c.late_retries, uncounted) AS late_retries
+  FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation),
+       (SELECT CASE WHEN preloaded THEN 0 END FROM idempotency._worker_status()) w (uncounted);
 
 -- A key with no payload, or one imported for any payload, equals no other.
 CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
@@ -40,6 +42,7 @@ CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
 DECLARE
     called_at timestamptz := clock_timestamp();
 BEGIN
+    PERFORM idempotency._require_closed();
     IF suspected_duplicates.within IS NULL THEN
         RAISE null_value_not_allowed USING MESSAGE = 'within must not be null';
     ELSIF suspected_duplicates.within <= '0' THEN
@@ -60,6 +63,6 @@ BEGIN
 END $$;
 
 COMMENT ON VIEW idempotency.in_doubt IS 'keys whose owner went silent: settle each with recover()';
-COMMENT ON VIEW idempotency.stats IS 'counters for each operation in this database; the overflow row has a NULL operation';
+COMMENT ON VIEW idempotency.stats IS 'counters for each operation in this database; those that share a row have a NULL operation';
 COMMENT ON VIEW idempotency.health IS 'the state of the purge and of the keys table';
 COMMENT ON VIEW idempotency.ttl_report IS 'each operation''s ttl beside how late its retries come';

@@ -18,6 +18,7 @@ DECLARE
     database_label text := idempotency._label('database', current_database());
     exposition text;
 BEGIN
+    PERFORM idempotency._require_closed();
     SELECT * INTO h FROM idempotency.health;
 
     WITH counters AS (
@@ -25,7 +26,7 @@ BEGIN
                database_label || ',' ||
                coalesce(idempotency._label('operation', c.operation), 'overflow="true"') AS labels
           FROM idempotency._counters() c
-         WHERE h.preloaded
+         WHERE h.preloaded OR NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_idempotency')
     ), samples (family, type, help, suffix, labels, bucket, value) AS (
         SELECT family, type, help, '', database_label, NULL::bigint, value
           FROM (VALUES
@@ -33,7 +34,7 @@ BEGIN
             ('last_purge_timestamp_seconds', 'gauge', 'When a purge last ran.', extract(epoch FROM h.last_purge_at)),
             ('purged_total', 'counter', 'Expired records deleted.', h.purged),
             ('purge_lag_seconds', 'gauge', 'How long the next record to purge has been expired.', extract(epoch FROM h.purge_lag)),
-            ('purge_failing', 'gauge', 'Whether the last visit of the purge worker failed.', (h.last_error IS NOT NULL)::int),
+            ('purge_failing', 'gauge', 'Whether the last purge failed.', (h.last_error IS NOT NULL)::int),
             ('keys_in_doubt', 'gauge', 'Keys that wait to be settled with recover().', h.in_doubt),
             ('oldest_in_doubt_timestamp_seconds', 'gauge', 'When the oldest of them fell in doubt.', extract(epoch FROM h.oldest_in_doubt)),
             ('table_size_bytes', 'gauge', 'Size of the keys table with its indexes.', h.table_size)
@@ -54,9 +55,9 @@ BEGIN
             ('late_retries_total', 'counter', 'Claims that found an expired record.', '', late_retries),
             ('finish_max_seconds', 'gauge', 'Longest time from claim to finish.', '', extract(epoch FROM max_finish_time)),
             ('finish_seconds', 'summary', 'Time from claim to finish.', '_sum', extract(epoch FROM total_finish_time)),
-            ('finish_seconds', 'summary', 'Time from claim to finish.', '_count', completed + failed),
+            ('finish_seconds', 'summary', 'Time from claim to finish.', '_count', CASE WHEN h.preloaded THEN completed + failed END),
             ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_sum', extract(epoch FROM total_replay_age)),
-            ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_count', replayed)
+            ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_count', CASE WHEN h.preloaded THEN replayed END)
           ) v (family, type, help, suffix, value)
         UNION ALL
         SELECT 'replay_age_seconds', 'histogram', 'Age of results when replayed.',

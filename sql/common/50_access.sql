@@ -9,6 +9,9 @@ SELECT acl.grantee::regrole AS role, attname::text AS level
   FROM pg_attribute, aclexplode(attacl) acl
  WHERE attrelid = 'idempotency._levels'::regclass;
 
+-- The same for the releases whose calls a role has been given.  1.1 kept no record.
+CREATE OR REPLACE VIEW idempotency._releases AS SELECT true AS "1.2" WHERE false;
+
 -- What the levels allow, and the release that added it.  An operator has all.
 CREATE OR REPLACE FUNCTION idempotency._rights()
     RETURNS TABLE (levels text[], since text, privilege text) STABLE
@@ -18,6 +21,7 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
         ('{application}',            '1.0', NULL, '{claim,_claim,verify,first_time}'),
         ('{application,reconciler}', '1.0', NULL, '{complete,fail,release,checkpoint,extend}'),
         ('{application}',            '1.1', NULL, '{first_time_batch,run}'),
+        ('{application}',            '1.2', NULL, '{http_begin,http_finish,http_lease,message_ttl,needs_purging,purge}'),
         -- Only the portable run() has parts, which it calls with its caller's rights.
         ('{application}',            '1.1', NULL, ARRAY(
             SELECT proname::text FROM pg_proc
@@ -26,10 +30,12 @@ CREATE OR REPLACE FUNCTION idempotency._rights()
         ('{monitor}',                '1.0', 'SELECT ON', '{stats,health,ttl_report}'),
         ('{support,reconciler}',     '1.0', 'SELECT ON', '{in_doubt}'),
         ('{support,reconciler}',     '1.1', NULL, '{inspect}'),
+        ('{support,reconciler}',     '1.2', NULL, '{list_keys}'),
         ('{reconciler}',             '1.0', NULL, '{recover}'),
         ('{reconciler}',             '1.1', NULL, '{recover_next}'),
         ('{}',                       '1.0', NULL, '{erase,purge,suspected_duplicates,stats_reset}'),
         ('{}',                       '1.1', NULL, '{forget,retain,import_key}'),
+        ('{}',                       '1.2', NULL, '{erase_scope}'),
         ('{}',                       '1.0', 'SELECT ON', '{access}'),
         ('{}',                       '1.0', 'SELECT, INSERT, UPDATE, DELETE ON', '{policies}')
       ) v (levels, since, action, names), unnest(names) name
@@ -64,8 +70,13 @@ BEGIN
                    format('SELECT (%I) ON idempotency._levels', level), role);
     held := ARRAY(SELECT a.level FROM idempotency.access a WHERE a.role = _set_access.role);
 
-    FOR item IN SELECT * FROM idempotency._rights() LOOP
-        EXECUTE format(CASE WHEN held && item.levels THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
+    FOR item IN
+        SELECT privilege, bool_or(held && levels) AS due FROM idempotency._rights() GROUP BY privilege
+        UNION ALL
+        SELECT format('SELECT (%I) ON idempotency._releases', attname), held <> '{}'
+          FROM pg_attribute WHERE attrelid = 'idempotency._releases'::regclass
+    LOOP
+        EXECUTE format(CASE WHEN item.due THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
                        item.privilege, role);
     END LOOP;
 
@@ -82,24 +93,7 @@ CREATE OR REPLACE FUNCTION idempotency.grant_access(role regrole, level text) RE
 CREATE OR REPLACE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
     LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, false)';
 
--- An update script cannot do this: what an extension's script grants counts as
--- part of the extension, and pg_dump leaves it out.  Nor can _set_access(),
--- which would undo what was granted or revoked by hand.
-CREATE OR REPLACE FUNCTION idempotency.update_access() RETURNS void
-    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    command text;
-BEGIN
-    FOR command IN
-        SELECT DISTINCT format('GRANT %s TO %s', privilege, role)
-          FROM idempotency.access JOIN idempotency._rights() ON level = ANY (levels)
-         WHERE since <> '1.0'
-    LOOP
-        EXECUTE command;
-    END LOOP;
-END $$;
-
-COMMENT ON FUNCTION idempotency.update_access IS 'give each role the calls that its levels have gained';
 COMMENT ON FUNCTION idempotency._rights IS 'internal: what each access level allows';
 COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';
 COMMENT ON VIEW idempotency.access IS 'the levels given with grant_access()';
+COMMENT ON VIEW idempotency._releases IS 'internal: its column privileges record how far update_access() has got';

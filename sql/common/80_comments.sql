@@ -23,3 +23,7 @@ COMMENT ON FUNCTION idempotency._check_text IS 'internal: refuse a null, empty o
 COMMENT ON FUNCTION idempotency._counters IS 'internal: the counters behind the view stats';
 COMMENT ON FUNCTION idempotency._worker_status IS 'internal: the purge status behind the view health';
 COMMENT ON FUNCTION idempotency._default_ttl IS 'internal: the setting idempotency.default_ttl';
+COMMENT ON FUNCTION idempotency._default_message_ttl IS 'internal: the setting idempotency.default_message_ttl';
+COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
+COMMENT ON FUNCTION idempotency.max_result_size IS 'the setting idempotency.max_result_size, in bytes';
+COMMENT ON FUNCTION idempotency._claim_for_http IS 'internal: claim(), but a mismatch is neither counted nor logged';

@@ -6,9 +6,6 @@
 DO $$
 DECLARE
     owner regrole := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
-    -- These compute from their arguments alone.
-    open_to_all constant name[] :=
-        '{api_version,fingerprint,fingerprint_request,canonical_json,derive_key,_in_doubt,_expired}';
     new record;
 BEGIN
     FOR new IN
@@ -29,7 +26,7 @@ BEGIN
         CONTINUE WHEN new.type = 'type';
         EXECUTE format('REVOKE ALL ON %s %s FROM %s', replace(new.type, 'view', 'table'), new.identity,
                        array_to_string(new.grantees, ', '));
-        IF new.proname = ANY (open_to_all) THEN
+        IF new.proname = ANY (current_setting('pg_idempotency.open_to_all')::name[]) THEN
             EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', new.identity);
         END IF;
     END LOOP;

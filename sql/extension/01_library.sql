@@ -5,7 +5,7 @@
 DO $$
 BEGIN
     CREATE FUNCTION idempotency._library_is_current() RETURNS void
-        LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_run';
+        LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim_for_http';
     DROP FUNCTION idempotency._library_is_current();
 EXCEPTION WHEN undefined_function THEN
     RAISE object_not_in_prerequisite_state USING

@@ -3,17 +3,18 @@
 --
 -- SETOF makes "(claim(...)).*" claim once, and not once for each column.
 
-CREATE OR REPLACE FUNCTION idempotency._claim_support(internal) RETURNS internal
-    LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim_support';
-
-COMMENT ON FUNCTION idempotency._claim_support IS 'internal: leaves claim()''s default options out of a plan';
-
 CREATE OR REPLACE FUNCTION idempotency.claim(
     scope text, key text, fingerprint bytea, operation text DEFAULT '',
     ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
     takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
-    RETURNS SETOF idempotency.claim_result ROWS 1 SUPPORT idempotency._claim_support
+    RETURNS SETOF idempotency.claim_result ROWS 1
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim';
+
+CREATE OR REPLACE FUNCTION idempotency._claim_for_http(
+    scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, wait interval, takeover boolean, subject text, token uuid)
+    RETURNS idempotency.claim_result
+    LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_claim_for_http';
 
 -- For libpgidem: claim_result in its binary form, which costs less than a set of rows.
 -- Released clients call this, so it must stay as it is.

@@ -1,4 +1,4 @@
--- What the monitoring views read from shared memory and from the settings.
+-- What the monitoring views read from shared memory.
 
 CREATE OR REPLACE FUNCTION idempotency._counters(
     OUT operation text, OUT acquired bigint, OUT replayed bigint, OUT in_progress bigint,
@@ -13,9 +13,6 @@ CREATE OR REPLACE FUNCTION idempotency._counters(
 CREATE OR REPLACE FUNCTION idempotency._worker_status(
     OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_worker_status';
-
-CREATE OR REPLACE FUNCTION idempotency._default_ttl() RETURNS interval STABLE
-    LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_default_ttl';
 
 CREATE OR REPLACE FUNCTION idempotency.stats_reset() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'idempotency_stats_reset';

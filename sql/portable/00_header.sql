@@ -1,7 +1,8 @@
 -- pg_idempotency @VERSION@, the portable edition: the same API in PL/pgSQL, for
 -- servers that cannot load the extension.  Run it as the owner of the database,
--- on PostgreSQL 14 or later.  It installs, updates an older release in place, or
--- does nothing.  After an update, call idempotency.update_access().
+-- on PostgreSQL 14 or later.  It installs, updates an older release in place,
+-- closes functions that a restore has left open, or does nothing.  After an update,
+-- call idempotency.update_access().
 --
 -- It is one statement, so that any client runs all of it or nothing, inside a
 -- transaction of its own or not.
@@ -13,6 +14,7 @@ DECLARE
     installed pg_catalog.text;
     installer pg_catalog.regrole;
     invokers pg_catalog.oid[];
+    needs_repair pg_catalog.bool;
 BEGIN
 
 -- The schema may have existed already, so nothing in it is trusted.
@@ -31,8 +33,11 @@ FOR look IN 1..2 LOOP
         installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
                                         FROM '''([0-9]+[.][0-9]+)'''),
                               CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
+        SELECT has_function_privilege('public', oid, 'EXECUTE')
+               OR (current_setting('citus.version', true) IS NOT NULL AND pg_has_role(proowner, 'USAGE'))
+          INTO needs_repair FROM pg_proc WHERE oid = to_regproc('idempotency._set_access') AND installed IS NOT NULL;
     END IF;
-    IF installed = '@VERSION@' THEN
+    IF installed = '@VERSION@' AND needs_repair IS NOT TRUE THEN
         PERFORM set_config('search_path', callers_path, true);
         RETURN;
     ELSIF string_to_array(installed, '.')::integer[] > string_to_array('@VERSION@', '.')::integer[] THEN

@@ -9,11 +9,18 @@ CREATE OR REPLACE FUNCTION idempotency._setting(name text, fallback text) RETURN
 CREATE OR REPLACE FUNCTION idempotency._default_ttl() RETURNS interval
     STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    RETURN idempotency._setting('default_ttl', '24 h');
+    RETURN CASE WHEN idempotency._require_closed() THEN idempotency._setting('default_ttl', '24 h') END;
 END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._default_message_ttl() RETURNS interval STABLE
+    RETURN idempotency._setting('default_message_ttl', '720 h')::interval;
 
 CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
+
+CREATE OR REPLACE FUNCTION idempotency.max_result_size() RETURNS integer STABLE
+    RETURN least(pg_size_bytes(coalesce(nullif(current_setting('idempotency.max_result_size', true), ''), '16MB')),
+                 2147483647);
 
 CREATE OR REPLACE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
     RETURNS void IMMUTABLE LANGUAGE plpgsql AS $$
@@ -50,7 +57,7 @@ CREATE OR REPLACE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint ST
 CREATE OR REPLACE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
     STABLE LANGUAGE plpgsql AS $$
 DECLARE
-    max_bytes bigint := pg_size_bytes(idempotency._setting('max_result_size', '16MB'));
+    max_bytes bigint := idempotency.max_result_size();
 BEGIN
     IF bytes > max_bytes THEN
         RAISE program_limit_exceeded USING
@@ -90,7 +97,6 @@ BEGIN
 END $$;
 
 COMMENT ON FUNCTION idempotency._setting IS 'internal: a setting, or its default';
-COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
 COMMENT ON FUNCTION idempotency._check_request IS 'internal: refuse a bad scope, key, fingerprint or operation';
 COMMENT ON FUNCTION idempotency._apply_policy IS 'internal: the ttl and lease of a claim';
 COMMENT ON FUNCTION idempotency._json_size IS 'internal: the uncompressed size of a jsonb value';

@@ -1,4 +1,4 @@
--- The life of a key, as extension/machine/machine.c has it and under its names.  The
+-- The life of a key, as extension/machine has it and under its names.  The
 -- _decide functions say what a call answers, and _apply_acquire what it writes.
 -- A request has the shape of a record, and "call" names the entry point.
 

@@ -52,10 +52,25 @@ BEGIN
 
     outcome := idempotency._decide(call, locked, request, at);
     IF outcome = 'acquired' THEN
+        IF idempotency._is_expired(locked, at) THEN
+            PERFORM idempotency._count('late_retry');
+        ELSIF locked.state = 'processing' AND locked.token IS DISTINCT FROM request.token THEN
+            PERFORM idempotency._count('takeover');
+        END IF;
         locked := idempotency._apply_acquire(call, locked, request, ttl, lease, at);
         PERFORM idempotency._announce(request.scope, request.key), idempotency._replace(locked);
     END IF;
     RETURN idempotency._answer(outcome, locked, at);
+END $$;
+
+-- Count an answer as the extension does.  http_begin() claims again after a mismatch.
+CREATE OR REPLACE FUNCTION idempotency._count_answer(call text, outcome text) RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF call <> 'verify' AND (call <> 'recover' OR outcome = 'acquired') AND (call, outcome) <> ('http_begin', 'mismatch') THEN
+        PERFORM idempotency._count(outcome),
+                CASE WHEN call = 'first_time' AND outcome = 'acquired' THEN idempotency._count('completed') END;
+    END IF;
 END $$;
 
 -- Decide and act without waiting, over again if the row changes in between.
@@ -81,6 +96,7 @@ BEGIN
             answer := idempotency._acquire(call, seen, request, ttl, lease);
         END IF;
     END LOOP;
+    PERFORM idempotency._count_answer(call, answer.outcome);
     RETURN answer;
 END $$;
 
@@ -111,16 +127,14 @@ BEGIN
         EXCEPTION WHEN SQLSTATE 'ID003' THEN
         END;
 
-        IF answer.outcome = 'available' AND answer.state IS NULL THEN
-            answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
-                                                   ttl, lease, takeover, subject, token, NULL);
-        END IF;
-        IF answer.outcome IS NULL OR answer.outcome = 'available'
-           OR (answer.outcome = 'in_progress' AND clock_timestamp() >= deadline) THEN
+        IF answer.outcome NOT IN ('available', 'in_progress') THEN
+            PERFORM idempotency._count_answer(call, answer.outcome);
+            EXIT;
+        ELSIF answer.outcome = 'available' OR ours OR clock_timestamp() >= deadline THEN
             answer := idempotency._request(call, scope, key, fingerprint, operation,
                                            ttl, lease, NULL, takeover, subject, token);
+            EXIT WHEN answer.outcome <> 'in_progress' OR ours OR clock_timestamp() >= deadline;
         END IF;
-        EXIT WHEN answer.outcome <> 'in_progress' OR ours OR clock_timestamp() >= deadline;
         PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
         pause := least(2 * pause, 0.05);
     END LOOP;
@@ -143,11 +157,12 @@ CREATE OR REPLACE FUNCTION idempotency._request(
 DECLARE
     snapshot bytea;
     seen record;
+    policy record;
+    at timestamptz;
     request idempotency._record;
-    answer idempotency.claim_result;
 BEGIN
     -- Calling the checks costs more than finding that they would pass.
-    IF (least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
+    IF (idempotency._require_closed() AND least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
         AND greatest(octet_length(scope), octet_length(key), octet_length(subject), octet_length(operation)) <= 255
         AND num_nulls(scope, key, operation, takeover) = 0 AND coalesce(octet_length(fingerprint), 32) = 32
         AND NOT current_setting('transaction_read_only')::boolean) IS NOT TRUE THEN
@@ -165,7 +180,7 @@ BEGIN
         END IF;
     END IF;
 
-    -- The shortcuts: see _acquire_at_once().
+    -- The shortcuts: see _reserve().  They count without a call of _count().
     IF call <> 'verify' AND NOT idempotency._has_citus() THEN
         LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
@@ -178,19 +193,44 @@ BEGIN
        AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
     IF FOUND THEN
         IF seen.matches AND seen.expires_at > clock_timestamp() THEN
+            IF call NOT IN ('verify', 'recover') AND NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'replay';
+            END IF;
             RETURN ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
                        NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
         END IF;
-    ELSIF call NOT IN ('verify', 'recover') THEN
-        answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
-                                               ttl, lease, takeover, subject, token, snapshot);
-        IF answer.outcome IS NOT NULL THEN
-            RETURN answer;
+    ELSIF call IN ('verify', 'recover') THEN
+        IF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
+            RETURN ROW('available', NULL, 1, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)::idempotency.claim_result;
         END IF;
-    ELSIF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
-        answer.outcome := 'available';
-        answer.attempt := 1;
-        RETURN answer;
+    ELSIF NOT idempotency._reserve(scope, key) THEN
+        NULL;
+    ELSIF idempotency._is_still_new(scope, key, snapshot) THEN
+        SELECT p.ttl, p.lease INTO policy FROM idempotency.policies p WHERE p.operation = operation;
+        ttl := coalesce(ttl, idempotency._term('ttl', policy.ttl, '24 h'));
+        lease := CASE call WHEN 'first_time' THEN '0'
+                 ELSE coalesce(lease, idempotency._term('lease', policy.lease, '60 s')) END;
+        token := coalesce(token, gen_random_uuid());
+        at := clock_timestamp();
+
+        INSERT INTO idempotency.idempotency_keys
+               (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
+                state, created_at, purge_after, lease_until, expires_at)
+        VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
+                CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+                at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN
+            IF NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'acquired';
+                IF call = 'first_time' THEN
+                    PERFORM FROM idempotency._tally WHERE outcome = 'completed';
+                END IF;
+            END IF;
+            RETURN ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+                       NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result;
+        END IF;
+        lease := nullif(lease, '0');
     END IF;
 
     request.scope := scope;
@@ -205,6 +245,7 @@ END $$;
 
 COMMENT ON FUNCTION idempotency._acquire_new IS 'internal: acquire a key that has no row';
 COMMENT ON FUNCTION idempotency._acquire IS 'internal: acquire a key that has a row';
+COMMENT ON FUNCTION idempotency._count_answer IS 'internal: count the outcome of a request';
 COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without waiting';
 COMMENT ON FUNCTION idempotency._wait_for_key IS 'internal: answer a request once its key is not in progress';
-COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover(), first_time() and run()';
+COMMENT ON FUNCTION idempotency._request IS 'internal: the work of every call that asks for a key';

@@ -26,8 +26,14 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     answer idempotency.claim_result :=
-        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
+        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation,
+                             coalesce(ttl, idempotency._message_ttl(operation COLLATE "C")), wait => wait);
+    seen boolean;
 BEGIN
+    IF idempotency._may_be_ours(answer) THEN
+        seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
+        PERFORM idempotency._refuse_recheck('first_time', scope COLLATE "C", key, seen);
+    END IF;
     RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
 END $$;
 
@@ -42,9 +48,11 @@ DECLARE
     fingerprint bytea;
     answer idempotency.claim_result;
     deadline timestamptz;
+    seen boolean;
     taken integer[];
 BEGIN
-    PERFORM idempotency._check_text('scope', scope), idempotency._check_not_null('keys', keys IS NULL);
+    PERFORM idempotency._require_closed(), idempotency._check_text('scope', scope),
+            idempotency._check_not_null('keys', keys IS NULL);
     IF array_ndims(keys) > 1 OR array_ndims(fingerprints) > 1 THEN
         RAISE invalid_parameter_value USING MESSAGE = format(
             '%s must be a one-dimensional array', CASE WHEN array_ndims(keys) > 1 THEN 'keys' ELSE 'fingerprints' END);
@@ -60,6 +68,7 @@ BEGIN
        FROM (SELECT n, f, first_value(f) OVER (PARTITION BY k COLLATE "C" ORDER BY n) AS first
                FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)) m
       WHERE f IS DISTINCT FROM first;
+    ttl := coalesce(ttl, idempotency._message_ttl(operation COLLATE "C"));
 
     FOR key, fingerprint, ordinal IN
         SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)
@@ -71,6 +80,10 @@ BEGIN
             deadline := clock_timestamp() + idempotency._in_hours(wait);
             answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
             wait := deadline - clock_timestamp();
+        END IF;
+        IF idempotency._may_be_ours(answer) THEN
+            seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
+            PERFORM idempotency._refuse_recheck('first_time_batch', scope COLLATE "C", key, seen);
         END IF;
         IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN
             taken := taken || ordinal;

@@ -35,6 +35,7 @@ BEGIN
     IF standing = 'current' THEN
         RETURN old;
     ELSIF standing = 'stale' THEN
+        PERFORM idempotency._count('stale_token');
         RAISE SQLSTATE 'ID001' USING
             MESSAGE = 'token does not own this key',
             DETAIL = CASE WHEN NOT idempotency._is_expired(old, at) THEN format('Attempt %s has another token.', old.attempt)
@@ -54,8 +55,8 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
     RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM idempotency._check_key(scope, key), idempotency._check_not_null('token', token IS NULL),
-            idempotency._check_writable(call);
+    PERFORM idempotency._require_closed(), idempotency._check_key(scope, key),
+            idempotency._check_not_null('token', token IS NULL), idempotency._check_writable(call);
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency._end_attempt(
@@ -85,6 +86,7 @@ BEGIN
     IF NOT FOUND THEN
         PERFORM idempotency._write_was_cancelled();
     END IF;
+    PERFORM idempotency._count(ending);
 END $$;
 
 COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that a token owns, or raise';
@@ -102,7 +104,7 @@ DECLARE
 BEGIN
     -- The shortcut for a small result.  Only good arguments find a row, and one
     -- that nobody has locked is not waited for.  In UTC a day has 24 hours.
-    IF coalesce(pg_column_size(result #> '{}'), 0) + coalesce(octet_length(body), 0)
+    IF idempotency._require_closed() AND coalesce(pg_column_size(result #> '{}'), 0) + coalesce(octet_length(body), 0)
        <= least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
        AND current_setting('transaction_read_only') = 'off' THEN
         IF NOT idempotency._has_citus() THEN
@@ -117,6 +119,9 @@ BEGIN
                 OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"))
            AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
         IF FOUND THEN
+            IF NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'completed';
+            END IF;
             RETURN;
         END IF;
     END IF;

@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION idempotency._run_signature(work text) RETURNS text
 DECLARE
     names text[];
 BEGIN
-    PERFORM idempotency._check_text('work', work);
+    PERFORM idempotency._require_closed(), idempotency._check_text('work', work);
     names := parse_ident(work);
     IF cardinality(names) > 2 THEN
         RAISE invalid_parameter_value USING
@@ -28,7 +28,7 @@ DECLARE
     routine_name name;
     answer idempotency.claim_result;
 BEGIN
-    IF request IS NULL THEN
+    IF idempotency._require_closed() AND request IS NULL THEN
         PERFORM idempotency._check_not_null('request', true);
     END IF;
     SELECT prokind = 'f' AND prorettype = 'jsonb'::regtype AND NOT proretset, proname INTO fits, routine_name

@@ -16,7 +16,7 @@ DECLARE
     expiry timestamptz;
     earliest_purge timestamptz;
 BEGIN
-    PERFORM idempotency._check_request(scope, key, fingerprint, operation),
+    PERFORM idempotency._require_closed(), idempotency._check_request(scope, key, fingerprint, operation),
             idempotency._check_not_null('any_payload', any_payload IS NULL),
             idempotency._check_not_null('state', state IS NULL);
     IF any_payload AND fingerprint IS NOT NULL THEN

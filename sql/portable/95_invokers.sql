@@ -9,14 +9,18 @@ DECLARE
 BEGIN
     FOR command IN
         SELECT format('ALTER FUNCTION %s SECURITY INVOKER', oid::regprocedure)
-          FROM pg_proc WHERE oid = ANY (invokers) AND prosecdef
+          FROM pg_proc WHERE oid = ANY (invokers) AND prosecdef AND proname <> '_worker_status'
         UNION ALL
         SELECT format('GRANT EXECUTE ON FUNCTION %s TO %s', new.oid::regprocedure,
                       coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
           FROM pg_proc new, pg_proc old, aclexplode(old.proacl)
          WHERE old.oid = 'idempotency._request'::regproc AND grantee <> old.proowner
-           AND new.pronamespace = old.pronamespace AND starts_with(new.proname, '_') AND NOT new.prosecdef
+           AND new.pronamespace = old.pronamespace AND starts_with(new.proname, '_')
            AND (new.tableoid, new.oid)::text <> ALL (current_setting('pg_idempotency.existing')::text[])
+        UNION ALL
+        SELECT format('GRANT SELECT ON idempotency._tally TO %s', coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+          FROM pg_proc, aclexplode(proacl)
+         WHERE oid = 'idempotency._request'::regproc AND grantee <> proowner AND NOT idempotency._has_citus()
     LOOP
         EXECUTE command;
     END LOOP;

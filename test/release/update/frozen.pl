@@ -10,7 +10,7 @@ use Test::More;
 
 my %released = (
 	'sql/released/pg_idempotency--1.0.sql' => '90ef97e36c1a6a64e8b131f2764baa1a3aaa12deaf8fabc0f1472adb46971727',
-	'test/release/1.0/portable.sql' => '51fe5062e4bdb73e6d9735cc35fcba124dcac3d23f2e2047aabfa09a5ee7db51');
+	'sql/released/portable--1.0.sql' => '51fe5062e4bdb73e6d9735cc35fcba124dcac3d23f2e2047aabfa09a5ee7db51');
 
 is(sha256_hex(source_text($_)), $released{$_}, "$_ is as it was released") for sort keys %released;
 

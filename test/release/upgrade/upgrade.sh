@@ -78,7 +78,7 @@ sql 'CREATE ROLE app LOGIN; CREATE ROLE watcher LOGIN; CREATE ROLE oncall LOGIN;
 sql 'CREATE EXTENSION pg_idempotency' -d extension
 psql -Xq -v ON_ERROR_STOP=1 -U owner -d portable -f "$top/sql/portable.sql"
 sql "CREATE EXTENSION pg_idempotency VERSION '1.0'" -d old_extension
-psql -Xq -v ON_ERROR_STOP=1 -U owner -d old_portable -f "$top/test/release/1.0/portable.sql"
+psql -Xq -v ON_ERROR_STOP=1 -U owner -d old_portable -f "$top/sql/released/portable--1.0.sql"
 for PGDATABASE in "${databases[@]}"; do
 	psql -Xq -v ON_ERROR_STOP=1 -f "$top/test/release/upgrade/fill.sql" >/dev/null
 	contents >"$PGDATABASE.before"

@@ -5,9 +5,11 @@ INSERT INTO good VALUES
     ('scope', $$'arguments'$$), ('key', $$'k'$$), ('fingerprint', 'NULL'), ('token', $$tok('first')$$),
     ('checkpoint', $$'1'$$), ('payload', $$'1'$$), ('within', $$'1 s'$$),
     ('role', 'current_user::regrole'), ('level', $$'monitor'$$), ('operation', $$'pay'$$), ('ttl', $$'1 h'$$),
-    ('keys', $$'{k}'$$), ('request', $$'1'$$), ('work', $$'pg_temp.echo'$$);
+    ('keys', $$'{k}'$$), ('request', $$'1'$$), ('work', $$'pg_temp.echo'$$),
+    ('key_header', $$'k'$$), ('method', $$'POST'$$), ('target', $$'/'$$), ('mode', $$'external'$$), ('status', '201'),
+    ('body', 'NULL');
 
-CREATE TEMP TABLE bad (n serial, argument text, value text, exempt text DEFAULT '');
+CREATE TEMP TABLE bad (n serial, argument text, value text, exempt name[] DEFAULT '{}');
 INSERT INTO bad (argument, value)
 SELECT argument, value
   FROM (VALUES ('{scope,operation,step}'::text[], ARRAY['NULL', $$repeat('x', 256)$$]),
@@ -18,12 +20,15 @@ SELECT argument, value
                ('{ttl,lease,wait}', ARRAY[$$'-1 us'$$, $$'1 day -25 h'$$, $$'100 years 1 us'$$,
                                           $$'178000000 years'$$, $$'-178000000 years'$$]),
                ('{within}', ARRAY['NULL', $$'0'$$, $$'-1 s'$$]),
-               ('{max_rows}', ARRAY['NULL', '-1']),
+               ('{max_rows,max_keys}', ARRAY['NULL', '-1']),
+               ('{method,mode}', ARRAY['NULL', $$''$$, $$'POST /payments'$$]),
+               ('{override,documentation_url}', ARRAY[$$''$$, $$'not it'$$]),
+               ('{headers}', ARRAY[$$'[]'$$]),
                ('{level}', ARRAY['NULL', $$''$$, $$'admin'$$]),
-               ('{takeover,checkpoint,payload,role,keys,request,work}', ARRAY['NULL'])) v (arguments, bad_values),
+               ('{takeover,checkpoint,payload,role,keys,request,work,target,started}', ARRAY['NULL'])) v (arguments, bad_values),
        unnest(arguments) argument, unnest(bad_values) value;
-INSERT INTO bad (argument, value, exempt) VALUES ('token', 'NULL', 'claim');
-UPDATE bad SET exempt = CASE argument WHEN 'operation' THEN 'recover_next' ELSE 'retain' END
+INSERT INTO bad (argument, value, exempt) VALUES ('token', 'NULL', '{claim,http_begin}');
+UPDATE bad SET exempt = CASE argument WHEN 'operation' THEN '{recover_next,http_begin,http_lease}'::name[] ELSE '{retain}' END
  WHERE argument IN ('operation', 'scope') AND value = 'NULL';
 
 -- The bad argument, and good values for the others that have no default.
@@ -33,7 +38,7 @@ SELECT bad.*, proname,
               (SELECT string_agg(format('%I => %s', g.argument, g.value), ', ') FROM good g
                 WHERE g.argument = ANY (proargnames[:pronargs - pronargdefaults])
                   AND g.argument <> bad.argument))) AS query
-  FROM bad JOIN pg_proc ON argument = ANY (proargnames[:pronargs]) AND proname <> exempt
+  FROM bad JOIN pg_proc ON argument = ANY (proargnames[:pronargs]) AND proname <> ALL (exempt)
  WHERE pronamespace = 'idempotency'::regnamespace AND proname !~ '^_';
 
 SELECT outcome FROM idempotency.claim('arguments', 'k', NULL, token => tok('first'));

@@ -40,6 +40,6 @@ SELECT proname AS unsafe FROM pg_proc
  WHERE pronamespace = 'idempotency'::regnamespace AND prosecdef
    AND NOT coalesce('search_path=pg_catalog, pg_temp' = ANY (proconfig), false);
 
--- Tables are logged, and there are no sequences to break a restore.
+-- Tables that hold more than statistics are logged, and there are no sequences to break a restore.
 SELECT relname FROM pg_class
- WHERE relnamespace = 'idempotency'::regnamespace AND (relkind = 'S' OR relpersistence <> 'p');
+ WHERE relnamespace = 'idempotency'::regnamespace AND (relkind = 'S' OR (relpersistence <> 'p' AND relname !~ '^_'));

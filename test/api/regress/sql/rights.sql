@@ -18,6 +18,9 @@ SELECT substring(call FROM '\w+'), 'SELECT idempotency.' || call
     $$checkpoint('rights', current_user, tok('first'), '1')$$, $$extend('rights', current_user, tok('first'))$$,
     $$complete('rights', current_user, tok('first'))$$, $$fail('rights', current_user, tok('first'))$$,
     $$release('rights', current_user, tok('first'))$$, $$first_time('rights', 'k')$$,
+    $$http_begin('rights', 'k', 'POST', '/')$$, $$http_finish('rights', current_user, tok('first'), 'external', 201)$$,
+    $$http_lease('POST', '/')$$, $$message_ttl()$$, $$needs_purging()$$, $$max_result_size()$$,
+    $$list_keys('rights')$$, $$erase_scope('absent')$$,
     $$_claim('rights', 'k', NULL, '')$$,
     $$metrics()$$, $$recover('rights', 'k')$$, $$erase('rights', 'absent')$$, $$purge()$$,
     $$suspected_duplicates('1 s')$$, $$stats_reset()$$,
@@ -51,7 +54,7 @@ INSERT INTO matrix SELECT current_user, * FROM allowed;
 RESET SESSION AUTHORIZATION;
 SELECT action, substr(role, 9), allowed FROM matrix ORDER BY n, role \crosstabview
 
--- No level has any right on the keys table, and PUBLIC has three functions.
+-- No level has any right on the keys table, and PUBLIC has only functions that read no table.
 SELECT rolname FROM pg_roles
  WHERE rolname LIKE 'regress\_%' AND NOT rolsuper
    AND (has_table_privilege(oid, 'idempotency.idempotency_keys', 'DELETE, TRUNCATE, TRIGGER') OR

@@ -11,7 +11,7 @@ INSERT INTO requests VALUES
     ('other', 'other scope',     fp('a'), 'pay',    '8 h'),
     ('shop',  'no payload 1',    NULL,    'pay',    '8 h'),
     ('shop',  'no payload 2',    NULL,    'pay',    '8 h');
-SELECT bool_and(idempotency.first_time(scope, key, fingerprint, operation)) FROM requests;
+SELECT bool_and(idempotency.first_time(scope, key, fingerprint, operation, ttl => '24 h')) FROM requests;
 DO $$
 DECLARE
     r record;

@@ -205,7 +205,7 @@ final class CallsTest extends Fixture {
                 .getMessage().contains("not installed"));
         try (Connection connection = older.getConnection(); Statement statement = connection.createStatement()) {
             statement.execute(System.getenv("EDITION").equals("portable")
-                    ? Files.readString(Path.of("test/release/1.0/portable.sql"))
+                    ? Files.readString(Path.of("sql/released/portable--1.0.sql"))
                     : "CREATE EXTENSION pg_idempotency VERSION '1.0'");
         }
         assertTrue(assertThrows(UpdateRequiredException.class, () -> onOlder.run(request(), "pay"))

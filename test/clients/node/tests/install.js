@@ -13,7 +13,7 @@ function warnings(t) {
 
 const install10 = (db) => db.query(edition === 'extension'
   ? "CREATE EXTENSION pg_idempotency VERSION '1.0'"
-  : readFileSync(`${process.env.SOURCE}/test/release/1.0/portable.sql`, 'utf8'));
+  : readFileSync(`${process.env.SOURCE}/sql/released/portable--1.0.sql`, 'utf8'));
 
 describe('install', () => {
   it('creates the extension if it may, and else the portable edition', () => {

@@ -13,7 +13,7 @@ from pg_idempotency import Installation, NotInstalledError, UpdateRequiredError
 PRELOADED = os.environ["EDITION"] == "extension"
 RELEASE_1_0 = {
     "extension": "CREATE EXTENSION pg_idempotency VERSION '1.0'",
-    "portable": (TOP / "test/release/1.0/portable.sql").read_text(),
+    "portable": (TOP / "sql/released/portable--1.0.sql").read_text(),
 }
 
 

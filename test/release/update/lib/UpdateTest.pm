@@ -21,7 +21,7 @@ my $portable = "SET client_min_messages = warning;\n" . slurp_file(source_path('
 
 our %INSTALL_OLD = (
 	extension => q{CREATE EXTENSION pg_idempotency VERSION '1.0';},
-	portable => slurp_file(source_path('test/release/1.0/portable.sql')));
+	portable => slurp_file(source_path('sql/released/portable--1.0.sql')));
 our %INSTALL = (extension => 'CREATE EXTENSION pg_idempotency;', portable => $portable);
 our %UPDATE = (extension => 'ALTER EXTENSION pg_idempotency UPDATE;', portable => $portable);
 

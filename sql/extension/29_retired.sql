@@ -1,0 +1,3 @@
+-- Update only.
+
+DROP FUNCTION IF EXISTS idempotency._claim_support(internal);

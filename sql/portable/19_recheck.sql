@@ -1,0 +1,109 @@
+-- Under READ COMMITTED, a statement that locks rows evaluates its expressions again
+-- for a row that another transaction has changed.  The second call would look like a
+-- duplicate: the key would be gone, and its work undone.  The extension sees such
+-- a recheck in the executor.  PL/pgSQL cannot, so a call that meets its own
+-- transaction's claim goes on only if it can rule one out, and otherwise raises an
+-- error, which gives the key back.
+
+-- Whether the statement that made our call sees this attempt, which an earlier
+-- statement must then have begun.  IMMUTABLE so that PL/pgSQL takes no new snapshot
+-- for it: the entry point must call it directly, in an expression of its own.
+CREATE OR REPLACE FUNCTION idempotency._caller_sees(scope text, key text, answer idempotency.claim_result)
+    RETURNS boolean IMMUTABLE LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+BEGIN
+    -- Citus reads the row on another server, with another snapshot.
+    IF idempotency._has_citus() THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM idempotency.idempotency_keys k
+                    WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+                      AND k.attempt = answer.attempt AND k.created_at = answer.created_at);
+END $$;
+
+-- Whether an answer can rest on what this transaction has written.
+CREATE OR REPLACE FUNCTION idempotency._may_be_ours(answer idempotency.claim_result) RETURNS boolean STABLE
+    RETURN (answer).outcome <> 'acquired' AND ((answer).created_at >= now() OR (answer).attempt > 1)
+       AND NOT idempotency._keeps_snapshot();
+
+-- The text of the statements that are running around a call, with the definitions
+-- of any function, cursor or prepared statement that one may be.  "stack" is the
+-- part of PG_CONTEXT above the entry point, in the server's language.
+CREATE OR REPLACE FUNCTION idempotency._running_statements(stack text, but_innermost boolean) RETURNS text
+    LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    sql_functions text;
+    statements text;
+BEGIN
+    IF stack = '' AND but_innermost THEN
+        RETURN NULL;
+    ELSIF stack <> '' THEN
+        SELECT string_agg(pg_get_functiondef(oid), ' ') INTO sql_functions FROM pg_proc
+         WHERE proname = ANY ((regexp_split_to_array(stack, '[^[:alnum:]_]+') || string_to_array(stack, '"'))::name[])
+           AND prolang = (SELECT oid FROM pg_language WHERE lanname = 'sql') AND provolatile = 'v';
+    END IF;
+
+    -- Every statement of a DO block that is running is on the stack.
+    statements := CASE WHEN split_part(stack, E'\n', -1) !~ 'PL/pgSQL.*inline_code_block' THEN current_query() END;
+    IF but_innermost AND sql_functions IS NULL THEN
+        stack := substr(stack, strpos(stack, 'PL/pgSQL'));
+    END IF;
+    statements := concat_ws(' ', stack, sql_functions, statements);
+
+    IF statements ~* $re$\m(fetch|move)\M|PL/pgSQL[^\n]*\mfor\M$re$ THEN
+        statements := concat_ws(' ', statements, (SELECT string_agg(statement, ' ') FROM pg_cursors));
+    END IF;
+    IF statements ~* $re$\mexecute\M$re$ THEN
+        statements := concat_ws(' ', statements, (SELECT string_agg(statement, ' ') FROM pg_prepared_statements
+                                                   WHERE strpos(lower(statements), lower(name)) > 0));
+    END IF;
+    RETURN statements;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._refuse_recheck(call text, scope text, key text, caller_sees boolean)
+    RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    stack text;
+    statements text;
+    claimed_at timestamptz;
+BEGIN
+    SELECT CASE WHEN k.state = 'processing' AND k.attempt = 1 THEN k.created_at ELSE k.lease_until END
+      INTO claimed_at FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+       AND idempotency._fate(k.xmin) = 'open';
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+
+    -- Only a cursor's statement outlasts the client's message.
+    IF claimed_at < statement_timestamp() AND (current_query() !~* $re$\m(fetch|move)\M$re$ OR
+                                               NOT EXISTS (SELECT FROM pg_cursors WHERE creation_time <= claimed_at)) THEN
+        RETURN;
+    END IF;
+
+    -- The first three lines are this function, its call and the entry point.
+    GET DIAGNOSTICS stack = PG_CONTEXT;
+    statements := idempotency._running_statements(array_to_string((string_to_array(stack, E'\n'))[4:], E'\n'), caller_sees);
+
+    -- An upsert evaluates nothing again.  A view or a rule can hide a lock on rows.
+    IF regexp_replace(statements, $re$\mdo\s+update\s+set\M$re$, '', 'gi') ~* (
+           $re$\m(update\M.*\mset|delete\s+from|merge\s+into|for\s+(update|no|share|key))\M|$re$ ||
+           $re$\m(delete|merge|for)\s*(/[*]|--)$re$)
+       OR (statements IS NOT NULL AND EXISTS (
+           SELECT FROM pg_rewrite
+            WHERE ev_class = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384))
+              AND (ev_type <> '1' OR strpos(ev_action, ':hasForUpdate true') > 0))) THEN
+        RAISE serialization_failure USING
+            MESSAGE = format('statement that locks rows has called idempotency.%s() twice for one key', call),
+            DETAIL = 'PostgreSQL repeats the call for a row that another transaction has changed, '
+                     'and the portable edition cannot tell that from a duplicate.',
+            HINT = 'Make the call once for each key: in a statement of its own, in a MATERIALIZED CTE, '
+                   'or in a sub-SELECT that does not refer to the row.';
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._caller_sees IS 'internal: whether an attempt is older than the calling statement';
+COMMENT ON FUNCTION idempotency._may_be_ours IS 'internal: whether an answer can rest on this transaction''s own claim';
+COMMENT ON FUNCTION idempotency._running_statements IS 'internal: the text of the statements around a call';
+COMMENT ON FUNCTION idempotency._refuse_recheck IS 'internal: refuse a call that PostgreSQL may be making for the second time';

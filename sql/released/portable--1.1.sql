@@ -1,0 +1,2778 @@
+-- pg_idempotency 1.1, the portable edition: the same API in PL/pgSQL, for
+-- servers that cannot load the extension.  Run it as the owner of the database,
+-- on PostgreSQL 14 or later.  It installs, updates an older release in place, or
+-- does nothing.  After an update, call idempotency.update_access().
+--
+-- It is one statement, so that any client runs all of it or nothing, inside a
+-- transaction of its own or not.
+--
+-- "make portable" assembles this file from sql/common and sql/portable.
+DO $install$
+DECLARE
+    callers_path pg_catalog.text := pg_catalog.current_setting('search_path');
+    installed pg_catalog.text;
+    installer pg_catalog.regrole;
+    invokers pg_catalog.oid[];
+BEGIN
+
+-- The schema may have existed already, so nothing in it is trusted.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- Look, and if there is work to do, wait for any other run and look again.
+-- The to_reg functions see what that run committed at any isolation level.
+FOR look IN 1..2 LOOP
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_idempotency') THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'this database has the extension pg_idempotency, not the portable edition',
+            HINT = 'Update it with ALTER EXTENSION pg_idempotency UPDATE, or follow docs/editions.md to change the edition.';
+    END IF;
+
+    IF has_schema_privilege(to_regnamespace('idempotency'), 'USAGE') THEN
+        installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
+                                        FROM '''([0-9]+[.][0-9]+)'''),
+                              CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
+    END IF;
+    IF installed = '1.1' THEN
+        PERFORM set_config('search_path', callers_path, true);
+        RETURN;
+    ELSIF string_to_array(installed, '.')::integer[] > string_to_array('1.1', '.')::integer[] THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('this database has pg_idempotency %s, which is newer than this script''s 1.1', installed),
+            HINT = 'Nothing needs doing: a newer release serves the clients of an older one.';
+    END IF;
+
+    -- Unlike an advisory lock, that on an object renews the catalog caches.
+    PERFORM pg_advisory_xact_lock(7594306396727371124);
+    PERFORM pg_get_object_address('schema', '{pg_catalog}', '{}');
+END LOOP;
+
+IF to_regnamespace('idempotency') IS NULL THEN
+    CREATE SCHEMA idempotency;
+END IF;
+
+IF installed IS NOT NULL THEN
+    installer := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
+    IF NOT pg_has_role(installer, 'USAGE') THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('only role %s can update pg_idempotency from %s to 1.1', installer, installed),
+            HINT = 'Run the script as that role, or as one that inherits its rights.';
+    END IF;
+    invokers := ARRAY(SELECT oid FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND NOT prosecdef);
+END IF;
+
+IF installed IS NULL THEN
+-- Install only.
+
+-- Whoever owns the schema, or has put objects in it, could replace our
+-- functions or capture their callers with an overload.
+DO $$
+DECLARE
+    home pg_namespace := (SELECT n FROM pg_namespace n WHERE nspname = 'idempotency');
+    trusted oid[] := ARRAY(SELECT oid FROM pg_roles WHERE rolsuper OR rolname = current_user);
+    problem text;
+    remedy text;
+BEGIN
+    IF EXISTS (SELECT FROM pg_proc WHERE (pronamespace, proname) = (home.oid, '_request')) THEN
+        problem := 'It holds the portable edition.';
+        remedy := 'To change the edition and keep the keys, follow docs/editions.md.';
+    ELSIF home.nspowner <> ALL (trusted) THEN
+        problem := format('It is owned by role %s.', home.nspowner::regrole);
+        remedy := 'Install as that role, or change the owner.';
+    ELSIF EXISTS (SELECT FROM aclexplode(home.nspacl)
+                  WHERE privilege_type = 'CREATE' AND grantee <> ALL (trusted)) THEN
+        problem := 'Other roles may create objects in it.';
+        remedy := 'Revoke CREATE on the schema from them.';
+    ELSIF EXISTS (SELECT FROM pg_depend
+                  WHERE refclassid = 'pg_namespace'::regclass AND refobjid = home.oid
+                    AND classid NOT IN ('pg_extension'::regclass, 'pg_default_acl'::regclass)) THEN
+        problem := 'It already holds objects.';
+        remedy := 'Move them to another schema.';
+    END IF;
+
+    IF problem IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = 'schema "idempotency" is not safe to install into',
+            DETAIL = problem, HINT = remedy;
+    END IF;
+END $$;
+
+GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
+END IF;
+
+IF installed IS NOT NULL THEN
+-- Update only.
+
+-- What a user has put under one of this release's new names would be replaced,
+-- or would make the name ambiguous.
+DO $$
+DECLARE
+    taken text := (SELECT min(name)
+                     FROM unnest('{api_version,update_access,inspect,recover_next,forget,retain,import_key}'::name[] ||
+                                 '{first_time_batch,fingerprint_request,run,key_record,recovered_key}') name
+                    WHERE to_regtype('idempotency.' || name) IS NOT NULL
+                       OR (name, 'idempotency'::regnamespace) IN (SELECT proname, pronamespace FROM pg_proc));
+BEGIN
+    IF taken IS NOT NULL THEN
+        RAISE duplicate_object USING
+            MESSAGE = format('pg_idempotency 1.1 needs the name idempotency.%s, which is taken', taken),
+            HINT = 'Rename your object, or move it to another schema.';
+    END IF;
+END $$;
+
+-- Replacing a view locks it, and readers take these views in any order.  So
+-- wait for one view at most, while holding no other: if a later one is busy,
+-- let all go and wait for that one.  LOCK would lock the keys table too.
+DO $$
+DECLARE
+    views constant text[] := '{health,in_doubt,stats,ttl_report,access,_levels}';
+    patience constant text := current_setting('lock_timeout');
+    view text := views[1];
+    holding boolean;
+BEGIN
+    LOOP
+        holding := false;
+        BEGIN
+            FOREACH view IN ARRAY view || views LOOP
+                EXECUTE format('ALTER VIEW idempotency.%I RESET (check_option)', view);
+                SET LOCAL lock_timeout = '1ms';
+                holding := true;
+            END LOOP;
+            EXIT;
+        EXCEPTION WHEN lock_not_available THEN
+            IF NOT holding THEN
+                RAISE;
+            END IF;
+        END;
+    END LOOP;
+    PERFORM set_config('lock_timeout', patience, true);
+END $$;
+END IF;
+
+-- Note what is there already, whose owners and privileges must stay as they are.
+DO $$
+BEGIN
+    PERFORM set_config('pg_idempotency.existing',
+                       ARRAY(SELECT (classid, objid) FROM pg_depend
+                              WHERE refclassid = 'pg_namespace'::regclass
+                                AND refobjid = 'idempotency'::regnamespace)::text, true);
+END $$;
+
+IF installed IS NULL THEN
+-- Install only.
+
+-- The columns that finishing leaves alone come first, because the WAL record
+-- of an update omits the bytes that both versions begin with.
+--
+-- There are no CHECK constraints: they cost more than the rest of a claim, and
+-- a violation prints the row into the log.
+--
+-- The ttl is not stored: it is always expires_at - lease_until.
+CREATE TABLE idempotency.idempotency_keys (
+    created_at  timestamptz NOT NULL,
+    purge_after timestamptz NOT NULL,
+    token       uuid NOT NULL,
+    attempt     integer NOT NULL,
+    takeover    boolean NOT NULL,
+    erased      boolean NOT NULL,
+    scope       text COLLATE "C" NOT NULL,
+    key         text COLLATE "C" NOT NULL,
+    operation   text COLLATE "C" NOT NULL,
+    fingerprint bytea,
+    subject     text COLLATE "C",
+    lease_until timestamptz NOT NULL,
+    expires_at  timestamptz NOT NULL,
+    status      integer,
+    state       text COLLATE "C" NOT NULL,
+    checkpoint  jsonb,
+    result      jsonb,
+    body        bytea,
+    PRIMARY KEY (scope, key)
+) WITH (
+    -- Every row is deleted in the end, so vacuum early.  Truncating would
+    -- stop all claims to give back space that new keys are about to use.
+    autovacuum_vacuum_scale_factor = 0.05,
+    toast.autovacuum_vacuum_scale_factor = 0.05,
+    vacuum_truncate = false,
+    toast.vacuum_truncate = false
+);
+
+-- Finishing changes no indexed column, which keeps it a HOT update.
+CREATE INDEX idempotency_keys_purge_after_idx
+    ON idempotency.idempotency_keys (purge_after);
+
+COMMENT ON TABLE idempotency.idempotency_keys IS 'one record for each key within its retention';
+COMMENT ON INDEX idempotency.idempotency_keys_pkey IS 'the arbiter between application instances';
+COMMENT ON INDEX idempotency.idempotency_keys_purge_after_idx IS 'where the purge looks for expired records';
+COMMENT ON COLUMN idempotency.idempotency_keys.created_at IS 'time of the first claim';
+COMMENT ON COLUMN idempotency.idempotency_keys.purge_after IS 'lower bound of expires_at, fixed at the first claim';
+COMMENT ON COLUMN idempotency.idempotency_keys.token IS 'proof of ownership for the latest attempt';
+COMMENT ON COLUMN idempotency.idempotency_keys.attempt IS 'number of the latest attempt, from 1';
+COMMENT ON COLUMN idempotency.idempotency_keys.takeover IS 'whether a retry may take the key once the lease has lapsed';
+COMMENT ON COLUMN idempotency.idempotency_keys.erased IS 'whether erase() has removed the payload';
+COMMENT ON COLUMN idempotency.idempotency_keys.scope IS 'whose key it is';
+COMMENT ON COLUMN idempotency.idempotency_keys.key IS 'the client''s key, compared bytewise';
+COMMENT ON COLUMN idempotency.idempotency_keys.operation IS 'the endpoint that the key was used on';
+COMMENT ON COLUMN idempotency.idempotency_keys.fingerprint IS 'SHA-256 of the request, or NULL for no payload';
+COMMENT ON COLUMN idempotency.idempotency_keys.subject IS 'whose data the record holds, for erase()';
+COMMENT ON COLUMN idempotency.idempotency_keys.lease_until IS 'the lease deadline while processing; afterwards, when the attempt ended';
+COMMENT ON COLUMN idempotency.idempotency_keys.expires_at IS 'lease_until plus the ttl; has no force while processing without takeover';
+COMMENT ON COLUMN idempotency.idempotency_keys.status IS 'stored status code';
+COMMENT ON COLUMN idempotency.idempotency_keys.state IS 'processing, completed, failed or released';
+COMMENT ON COLUMN idempotency.idempotency_keys.checkpoint IS 'progress saved for the next attempt';
+COMMENT ON COLUMN idempotency.idempotency_keys.result IS 'stored result, as JSON';
+COMMENT ON COLUMN idempotency.idempotency_keys.body IS 'stored response body, byte for byte';
+
+CREATE TABLE idempotency.policies (
+    operation text COLLATE "C" PRIMARY KEY
+        CONSTRAINT operation_is_at_most_255_bytes CHECK (octet_length(operation) <= 255),
+    ttl interval
+        CONSTRAINT ttl_is_positive_and_at_most_100_years CHECK (ttl > '0' AND ttl <= '100 years'),
+    lease interval
+        CONSTRAINT lease_is_positive_and_at_most_100_years CHECK (lease > '0' AND lease <= '100 years')
+);
+
+COMMENT ON TABLE idempotency.policies IS 'ttl and lease for claims that pass none; NULL means the setting';
+COMMENT ON INDEX idempotency.policies_pkey IS 'one policy for each operation';
+
+CREATE TYPE idempotency.claim_result AS (
+    outcome     text,
+    token       uuid,
+    attempt     integer,
+    state       text,
+    result      jsonb,
+    status      integer,
+    body        bytea,
+    checkpoint  jsonb,
+    retry_after interval,
+    created_at  timestamptz,
+    expires_at  timestamptz
+);
+
+COMMENT ON TYPE idempotency.claim_result IS 'the answer of claim(), verify() and recover()';
+END IF;
+
+-- The portable script and the clients read the number from this definition,
+-- without running it.
+CREATE OR REPLACE FUNCTION idempotency.api_version() RETURNS text STABLE PARALLEL SAFE
+    RETURN '1.1';
+
+COMMENT ON FUNCTION idempotency.api_version IS 'the release of the SQL in this database';
+
+-- CREATE TYPE has no OR REPLACE.
+DO $$
+BEGIN
+    IF to_regtype('idempotency.key_record') IS NULL THEN
+        CREATE TYPE idempotency.key_record AS (
+            scope       text,
+            key         text,
+            operation   text,
+            state       text,
+            in_doubt    boolean,
+            erased      boolean,
+            attempt     integer,
+            subject     text,
+            status      integer,
+            result      jsonb,
+            body        bytea,
+            checkpoint  jsonb,
+            created_at  timestamptz,
+            lease_until timestamptz,
+            expires_at  timestamptz
+        );
+    END IF;
+
+    IF to_regtype('idempotency.recovered_key') IS NULL THEN
+        CREATE TYPE idempotency.recovered_key AS (
+            scope      text,
+            key        text,
+            operation  text,
+            token      uuid,
+            attempt    integer,
+            subject    text,
+            checkpoint jsonb,
+            erased     boolean,
+            created_at timestamptz
+        );
+    END IF;
+END $$;
+
+COMMENT ON TYPE idempotency.key_record IS 'the answer of inspect()';
+COMMENT ON TYPE idempotency.recovered_key IS 'a key that recover_next() has taken';
+
+-- The two states that depend on the clock.  The planner inlines these, and the
+-- collation is the column's so that it can match them to a partial index.
+
+CREATE OR REPLACE FUNCTION idempotency._in_doubt(
+    state text, takeover boolean, lease_until timestamptz, at timestamptz)
+    RETURNS boolean IMMUTABLE PARALLEL SAFE
+    RETURN state COLLATE "C" = 'processing' AND NOT takeover AND lease_until <= at;
+
+-- A key that is in doubt, or may come to be, never expires.
+CREATE OR REPLACE FUNCTION idempotency._expired(
+    state text, takeover boolean, expires_at timestamptz, at timestamptz)
+    RETURNS boolean IMMUTABLE PARALLEL SAFE
+    RETURN expires_at <= at AND (state COLLATE "C" <> 'processing' OR takeover);
+
+COMMENT ON FUNCTION idempotency._in_doubt IS 'internal: whether a record is in doubt';
+COMMENT ON FUNCTION idempotency._expired IS 'internal: whether a record counts as absent';
+
+-- Checks of arguments, for the calls that are written in SQL.  They rely on the
+-- search path that those calls set.
+
+CREATE OR REPLACE FUNCTION idempotency._check_text(argument text, value text, min_bytes integer DEFAULT 1)
+    RETURNS void IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF value IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
+    ELSIF octet_length(value) < min_bytes THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s must not be empty', argument);
+    ELSIF octet_length(value) > 255 THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too long', argument),
+            DETAIL = format('It has %s bytes, and the limit is 255.', octet_length(value));
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._check_not_null(argument text, is_null boolean) RETURNS boolean
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    IF is_null THEN
+        RAISE null_value_not_allowed USING MESSAGE = format('%s must not be null', argument);
+    END IF;
+    RETURN true;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._check_key(scope text, key text) RETURNS void
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255) IS NOT TRUE THEN
+        PERFORM idempotency._check_text('scope', scope), idempotency._check_text('key', key);
+    END IF;
+END $$;
+
+-- The same span in hours, which daylight saving time cannot stretch.
+CREATE OR REPLACE FUNCTION idempotency._in_hours(span interval) RETURNS interval IMMUTABLE
+    RETURN span - date_trunc('day', span) + interval '24 h' *
+           (360 * date_part('year', span) + 30 * date_part('month', span) + date_part('day', span));
+
+-- A ttl, lease or wait, checked and in hours.
+CREATE OR REPLACE FUNCTION idempotency._duration(argument text, span interval) RETURNS interval
+    IMMUTABLE STRICT LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT isfinite(span) THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s must be finite', argument);
+    ELSIF argument = 'wait' AND span < '0' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'wait must not be negative';
+    ELSIF argument <> 'wait' AND span <= '0' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('%s must be positive', argument);
+    ELSIF span > '100 years' THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too long', argument), DETAIL = 'The limit is 100 years.';
+    END IF;
+    RETURN idempotency._in_hours(span);
+END $$;
+
+-- Also refuses the calls that would turn out not to write.
+CREATE OR REPLACE FUNCTION idempotency._check_writable(call text) RETURNS void
+    STABLE LANGUAGE plpgsql AS $$
+BEGIN
+    IF current_setting('transaction_read_only')::boolean THEN
+        RAISE read_only_sql_transaction USING
+            MESSAGE = format('cannot execute idempotency.%s() in a read-only transaction', call);
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._check_not_null IS 'internal: refuse a null argument';
+COMMENT ON FUNCTION idempotency._check_key IS 'internal: refuse a bad scope or key';
+COMMENT ON FUNCTION idempotency._in_hours IS 'internal: an interval with 24-hour days and 30-day months';
+COMMENT ON FUNCTION idempotency._duration IS 'internal: refuse a bad ttl, lease or wait';
+COMMENT ON FUNCTION idempotency._check_writable IS 'internal: refuse a read-only transaction';
+
+-- Functions whose names begin with an underscore are internal.  They rely on the
+-- search path that the entry points set, which lets those in SQL be inlined.
+
+-- Without the library the settings are placeholders, which hold any text.
+CREATE OR REPLACE FUNCTION idempotency._setting(name text, fallback text) RETURNS text STABLE
+    RETURN coalesce(nullif(current_setting('idempotency.' || name, true), ''), fallback);
+
+-- The view ttl_report calls this with its reader's rights.
+CREATE OR REPLACE FUNCTION idempotency._default_ttl() RETURNS interval
+    STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN idempotency._setting('default_ttl', '24 h');
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
+    RETURN idempotency._setting('default_lease', '60 s')::interval;
+
+CREATE OR REPLACE FUNCTION idempotency._check_request(scope text, key text, fingerprint bytea, operation text)
+    RETURNS void IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idempotency._check_key(scope, key);
+    IF octet_length(fingerprint) <> 32 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'fingerprint must be 32 bytes long',
+            DETAIL = format('It has %s bytes.', octet_length(fingerprint)),
+            HINT = 'Use idempotency.fingerprint() for JSON, or sha256() for other payloads.';
+    ELSIF operation IS NULL OR octet_length(operation) > 255 THEN
+        PERFORM idempotency._check_text('operation', operation, 0);
+    END IF;
+END $$;
+
+-- Fill in a missing ttl or lease from the policy, else from the setting.
+CREATE OR REPLACE FUNCTION idempotency._apply_policy(operation text, INOUT ttl interval, INOUT lease interval)
+    LANGUAGE plpgsql AS $$
+DECLARE
+    policy idempotency.policies;
+BEGIN
+    IF ttl IS NULL OR lease IS NULL THEN
+        SELECT * INTO policy FROM idempotency.policies p WHERE p.operation = _apply_policy.operation;
+        ttl := coalesce(ttl, idempotency._duration('ttl', coalesce(policy.ttl, idempotency._default_ttl())));
+        lease := coalesce(lease, idempotency._duration('lease', coalesce(policy.lease, idempotency._default_lease())));
+    END IF;
+END $$;
+
+-- Extracting the empty path decompresses a value that was read from a table.
+-- Its four-byte header does not count.
+CREATE OR REPLACE FUNCTION idempotency._json_size(value jsonb) RETURNS bigint STABLE
+    RETURN coalesce(pg_column_size(value #> '{}') - 4, 0);
+
+CREATE OR REPLACE FUNCTION idempotency._check_size(argument text, bytes bigint) RETURNS void
+    STABLE LANGUAGE plpgsql AS $$
+DECLARE
+    max_bytes bigint := pg_size_bytes(idempotency._setting('max_result_size', '16MB'));
+BEGIN
+    IF bytes > max_bytes THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too large', argument),
+            DETAIL = format('It has %s bytes, and the limit is %s.', bytes, max_bytes),
+            HINT = 'Store less, or raise idempotency.max_result_size.';
+    END IF;
+END $$;
+
+-- What is stored must be fit to send again.  As text, a byte of a body takes two,
+-- a byte of a string six at most, and the number 1e131071 has 131,072 digits.
+CREATE OR REPLACE FUNCTION idempotency._check_payload(argument text, value jsonb, body bytea) RETURNS void
+    STABLE LANGUAGE plpgsql AS $$
+DECLARE
+    json_bytes bigint := idempotency._json_size(value);
+    body_bytes bigint := coalesce(octet_length(body), 0);
+    room bigint := 1000000000 - 2 * body_bytes;
+    digits bigint;
+BEGIN
+    PERFORM idempotency._check_size(argument, json_bytes + body_bytes);
+    IF 15000 * json_bytes <= room THEN
+        RETURN;
+    END IF;
+
+    -- The third and fourth bytes that are sent hold the weight, in base 10,000.
+    SELECT coalesce(sum(scale(n) + CASE WHEN abs(n) < 1 THEN 0 ELSE
+               4 * (256 * get_byte(numeric_send(n), 2) + get_byte(numeric_send(n), 3)) END), 0)
+      INTO digits
+      FROM (SELECT leaf::numeric FROM (SELECT jsonb_path_query(value, 'strict $.**{last}')) leaves (leaf)
+             WHERE jsonb_typeof(leaf) = 'number') numbers (n);
+    IF digits > room OR (digits + 6 * json_bytes > room AND octet_length(value::text) > room) THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = format('%s is too large', argument),
+            DETAIL = 'As text it has over 1000000000 bytes, and could not be sent again.',
+            HINT = 'Store less. A number is sent with all its digits, and no exponent.';
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._setting IS 'internal: a setting, or its default';
+COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
+COMMENT ON FUNCTION idempotency._check_request IS 'internal: refuse a bad scope, key, fingerprint or operation';
+COMMENT ON FUNCTION idempotency._apply_policy IS 'internal: the ttl and lease of a claim';
+COMMENT ON FUNCTION idempotency._json_size IS 'internal: the uncompressed size of a jsonb value';
+COMMENT ON FUNCTION idempotency._check_size IS 'internal: refuse a payload over idempotency.max_result_size';
+COMMENT ON FUNCTION idempotency._check_payload IS 'internal: refuse a payload that is too large to store or to send';
+
+-- To the planner a user's index on (scope, subject) can look as good as the
+-- primary key, and each call would then read its whole scope.  So a query for
+-- one key adds
+--
+--     AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+--
+-- which is true of that key.  The primary key settles it and pays this cost
+-- once; any other index must check it again, and pays twice.
+CREATE OR REPLACE FUNCTION idempotency._by_primary_key(scope text) RETURNS text
+    STABLE PARALLEL SAFE COST 1000 LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN scope;
+END $$;
+
+COMMENT ON FUNCTION idempotency._by_primary_key IS 'internal: steers a query for one key to the primary key';
+
+-- SQL cannot see another transaction's uncommitted row, and an INSERT waits for
+-- it.  So whoever acquires a key announces that with an advisory lock, which a
+-- duplicate merely tries.  The locks only prevent waiting: the primary key
+-- decides who owns a key.
+--
+-- A lock for each key of a batch would fill the server's lock table.  After 32
+-- keys a transaction takes a shared "batch" lock for the scope instead.  Others
+-- who find that lock taken cannot tell which keys it stands for, and insert
+-- under a lock timeout.
+
+CREATE OR REPLACE FUNCTION idempotency._key_lock(scope text, key text) RETURNS bigint IMMUTABLE
+    RETURN hashtextextended(key COLLATE "C", hashtextextended(scope COLLATE "C", 0));
+
+-- Sixteen batch locks serve all scopes.
+CREATE OR REPLACE FUNCTION idempotency._batch_lock(scope text) RETURNS bigint IMMUTABLE
+    RETURN x'6964656d706f7400'::bigint + (hashtext(scope COLLATE "C") & 15);
+
+-- These two look at a lock without keeping it.  The server checks for no
+-- interrupt inside such an expression, so the session's lock cannot leak.
+CREATE OR REPLACE FUNCTION idempotency._key_is_locked(lock bigint) RETURNS boolean
+    RETURN CASE WHEN pg_try_advisory_lock_shared(lock) THEN NOT pg_advisory_unlock_shared(lock) ELSE true END;
+
+CREATE OR REPLACE FUNCTION idempotency._batch_is_open(lock bigint) RETURNS boolean
+    RETURN CASE WHEN pg_try_advisory_lock(lock) THEN NOT pg_advisory_unlock(lock) ELSE true END;
+
+CREATE OR REPLACE FUNCTION idempotency._keeps_snapshot() RETURNS boolean STABLE
+    RETURN current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
+
+-- Announce that this transaction is acquiring a key; false if another one is.
+--
+-- A try also fails at the instant when someone looks at the lock.  If it keeps
+-- failing, a stranger has the lock, and we go on without it.
+CREATE OR REPLACE FUNCTION idempotency._announce(scope text, key text) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+DECLARE
+    -- Like the locks that it counts, this is undone with a savepoint.
+    held integer := coalesce(nullif(current_setting('idempotency_portable.keys_locked', true), '')::integer, 0);
+    tries integer;
+BEGIN
+    LOOP
+        IF held < 32 AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key)) THEN
+            RETURN set_config('idempotency_portable.keys_locked', (held + 1)::text, true) IS NOT NULL;
+        END IF;
+        EXIT WHEN CASE WHEN held < 32 THEN idempotency._key_is_locked(idempotency._key_lock(scope, key))
+                       ELSE pg_try_advisory_xact_lock_shared(idempotency._batch_lock(scope)) OR held > 32 END;
+        PERFORM pg_sleep(0.001);
+        tries := coalesce(tries, 0) + 1;
+        IF tries = 100 THEN
+            -- Counting past 32 spares the rest of a batch this delay.
+            PERFORM set_config('idempotency_portable.keys_locked', (held + 1)::text, true);
+            EXIT;
+        END IF;
+    END LOOP;
+    RETURN (held >= 32 OR tries = 100) IS TRUE AND NOT idempotency._key_is_locked(idempotency._key_lock(scope, key));
+END $$;
+
+-- The locks of the keys whose work run() is doing, innermost first.
+CREATE OR REPLACE FUNCTION idempotency._at_work() RETURNS bigint[] STABLE
+    RETURN nullif(current_setting('idempotency_portable.at_work', true), '')::bigint[];
+
+-- What became of the transaction in a visible row's xmin or xmax: 'open',
+-- 'unseen' if it committed after the calling query's snapshot, else NULL.
+-- Locking the row would tell too, but would take a transaction id.
+CREATE OR REPLACE FUNCTION idempotency._fate(writer xid) RETURNS text
+    STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    horizon bigint := pg_snapshot_xmax(pg_current_snapshot())::text;
+    -- The 64-bit id that is nearest to the horizon and has these low bits.
+    full_id xid8 := greatest(0, horizon + (writer::text::bigint - horizon)::bit(32)::integer)::text;
+BEGIN
+    RETURN CASE pg_xact_status(full_id)
+               WHEN 'in progress' THEN 'open'
+               WHEN 'committed' THEN CASE WHEN NOT pg_visible_in_snapshot(full_id, pg_current_snapshot())
+                                          THEN 'unseen' END
+           END;
+EXCEPTION WHEN invalid_parameter_value THEN
+    -- It is "in the future": a multixact, or the xmin of a frozen row.
+    RETURN NULL;
+END $$;
+
+COMMENT ON FUNCTION idempotency._key_lock IS 'internal: the advisory lock of a key';
+COMMENT ON FUNCTION idempotency._batch_lock IS 'internal: the advisory lock of the batches in a scope';
+COMMENT ON FUNCTION idempotency._key_is_locked IS 'internal: whether another transaction holds a key''s lock';
+COMMENT ON FUNCTION idempotency._batch_is_open IS 'internal: whether another transaction holds a batch lock';
+COMMENT ON FUNCTION idempotency._keeps_snapshot IS 'internal: whether later commits stay hidden from this transaction';
+COMMENT ON FUNCTION idempotency._announce IS 'internal: take a key''s lock without waiting';
+COMMENT ON FUNCTION idempotency._at_work IS 'internal: the keys whose work is running';
+COMMENT ON FUNCTION idempotency._fate IS 'internal: whether a transaction is open, or newer than the snapshot';
+
+-- IMMUTABLE so that the planner asks, and not each call: a library stays loaded.
+CREATE OR REPLACE FUNCTION idempotency._has_citus() RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN current_setting('citus.version', true) IS NOT NULL;
+END $$;
+
+-- Take the table's lock for writing before reading.  A REINDEX that came between
+-- the two would wait for our read, and our write for it.  Citus would send LOCK
+-- to every node.
+CREATE OR REPLACE FUNCTION idempotency._open() RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT idempotency._has_citus() THEN
+        LOCK idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+    END IF;
+    RETURN true;
+END $$;
+
+COMMENT ON FUNCTION idempotency._has_citus IS 'internal: whether this server has loaded Citus';
+COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
+
+IF installed IS NULL THEN
+-- Install only.
+
+-- What was seen of a row, and then its columns in the table's order.  The
+-- table's own row type would tie functions to the table, and Citus would drop
+-- them when it reshards it.
+CREATE TYPE idempotency._record AS (
+    ours boolean,  -- processing, and written by this transaction
+    change text,   -- 'open' if another transaction has changed or locked the row, or 'acquiring'
+    created_at timestamptz, purge_after timestamptz, token uuid, attempt integer,
+    takeover boolean, erased boolean, scope text, key text, operation text, fingerprint bytea,
+    subject text, lease_until timestamptz, expires_at timestamptz, status integer, state text,
+    checkpoint jsonb, result jsonb, body bytea
+);
+
+COMMENT ON TYPE idempotency._record IS 'internal: a record as it was read';
+END IF;
+
+-- IMMUTABLE so that the planner asks, and not each call: a new index makes it
+-- plan again.
+CREATE OR REPLACE FUNCTION idempotency._has_no_added_index() RETURNS boolean
+    IMMUTABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN count(*) <= 2 FROM pg_index WHERE indrelid = 'idempotency.idempotency_keys'::regclass;
+END $$;
+
+-- Two of these are equal only if nothing committed in between.  On Citus, where
+-- the commits are other servers', it is NULL.
+CREATE OR REPLACE FUNCTION idempotency._snapshot() RETURNS bytea STABLE
+    RETURN CASE WHEN NOT idempotency._has_citus() THEN pg_snapshot_send(pg_current_snapshot()) END;
+
+-- Look a key up without locking it.  While it is being acquired, by another
+-- transaction or by a run() that we are inside, its record says nothing.
+CREATE OR REPLACE FUNCTION idempotency._find(scope text, key text) RETURNS idempotency._record
+    LANGUAGE plpgsql AS $$
+DECLARE
+    lock bigint := idempotency._key_lock(scope, key);
+    seen idempotency._record;
+    acquiring idempotency._record;
+BEGIN
+    LOOP
+        -- A visible row whose xmin is open was written by this transaction.
+        SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
+               CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin
+                     AND k.xmax IS DISTINCT FROM pg_current_xact_id_if_assigned()::xid
+                    THEN idempotency._fate(k.xmax) END,
+               k.*
+          INTO seen FROM idempotency.idempotency_keys k
+         WHERE k.scope = _find.scope AND k.key = _find.key
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(_find.scope), _find.key);
+        EXIT WHEN seen.change IS DISTINCT FROM 'unseen';
+        IF idempotency._keeps_snapshot() THEN
+            RAISE serialization_failure USING MESSAGE = 'could not serialize access due to concurrent update';
+        END IF;
+    END LOOP;
+
+    acquiring.change := 'acquiring';
+    acquiring.ours := seen.ours AND lock = ANY (idempotency._at_work());
+    IF acquiring.ours THEN
+        RETURN acquiring;
+    ELSIF seen.state IN ('completed', 'failed') AND seen.expires_at > clock_timestamp() THEN
+        RETURN seen;
+    ELSIF (seen.state IS NULL OR seen.change = 'open') AND idempotency._key_is_locked(lock) THEN
+        RETURN acquiring;
+    END IF;
+    RETURN seen;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._has_row(scope text, key text) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM idempotency.idempotency_keys k
+      WHERE k.scope = _has_row.scope AND k.key = _has_row.key
+        AND (k.scope, k.key) >= (idempotency._by_primary_key(_has_row.scope), _has_row.key);
+    RETURN FOUND;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._write_was_cancelled() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'table "idempotency.idempotency_keys" is no longer the one that pg_idempotency installed',
+        DETAIL = 'A trigger has cancelled a write to it.', HINT = 'Undo the change.';
+END $$;
+
+-- Insert a record; false if the key has one.
+CREATE OR REPLACE FUNCTION idempotency._insert(new idempotency._record) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+DECLARE
+    -- Citus routes by a plain parameter, and not by a field of one.
+    new_scope text := new.scope;
+BEGIN
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
+            created_at, purge_after, lease_until, expires_at)
+    VALUES (new_scope, new.key, new.operation, new.fingerprint, new.subject, new.state,
+            new.token, new.attempt, new.takeover, new.erased,
+            new.created_at, new.purge_after, new.lease_until, new.expires_at)
+    ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END $$;
+
+-- The same where an unannounced writer may be in the way; NULL if one is.
+CREATE OR REPLACE FUNCTION idempotency._insert_or_give_up(new idempotency._record) RETURNS boolean
+    LANGUAGE plpgsql SET lock_timeout = '100ms' AS $$
+BEGIN
+    RETURN idempotency._insert(new);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN NULL;
+END $$;
+
+-- Replace a record that this transaction has locked.  No attempt starts with a
+-- result.
+CREATE OR REPLACE FUNCTION idempotency._replace(new idempotency._record) RETURNS void
+    LANGUAGE plpgsql AS $$
+DECLARE
+    new_scope text := new.scope;
+BEGIN
+    UPDATE idempotency.idempotency_keys k
+       SET operation = new.operation, fingerprint = new.fingerprint, subject = new.subject,
+           state = new.state, token = new.token, attempt = new.attempt,
+           takeover = new.takeover, erased = new.erased,
+           created_at = new.created_at, purge_after = new.purge_after,
+           lease_until = new.lease_until, expires_at = new.expires_at,
+           checkpoint = CASE WHEN new.checkpoint IS NOT NULL THEN k.checkpoint END,
+           status = NULL, result = NULL, body = NULL
+     WHERE k.scope = new_scope AND k.key = new.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(new_scope), new.key);
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._has_no_added_index IS 'internal: whether the keys table has just its own indexes';
+COMMENT ON FUNCTION idempotency._snapshot IS 'internal: what has committed so far, for comparing';
+COMMENT ON FUNCTION idempotency._find IS 'internal: a key''s record, and who else is at it';
+COMMENT ON FUNCTION idempotency._has_row IS 'internal: whether a key has a row, expired or not';
+COMMENT ON FUNCTION idempotency._write_was_cancelled IS 'internal: raise the error for a write that a trigger skipped';
+COMMENT ON FUNCTION idempotency._insert IS 'internal: insert a record unless the key has one';
+COMMENT ON FUNCTION idempotency._insert_or_give_up IS 'internal: insert a record under a lock timeout';
+COMMENT ON FUNCTION idempotency._replace IS 'internal: store a new attempt over a locked record';
+
+-- The life of a key, as extension/machine.c has it and under its names.  The
+-- _decide functions say what a call answers, and _apply_acquire what it writes.
+-- A request has the shape of a record, and "call" names the entry point.
+
+CREATE OR REPLACE FUNCTION idempotency._is_expired(k idempotency._record, at timestamptz)
+    RETURNS boolean IMMUTABLE LANGUAGE sql AS $$
+    SELECT idempotency._expired((k).state, (k).takeover, (k).expires_at, at)
+$$;
+
+-- The outcome table of docs/sql-reference.md, line by line.  A row that is being
+-- changed may be acquired here: only trying its lock tells whose change it is.
+CREATE OR REPLACE FUNCTION idempotency._decide_claim(
+    seen idempotency._record, request idempotency._record, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE
+        WHEN seen.change = 'acquiring' THEN 'in_progress'
+        WHEN seen.state IS NULL OR idempotency._is_expired(seen, at) THEN 'acquired'
+        WHEN seen.erased THEN 'erased'
+        WHEN seen.operation <> request.operation THEN 'mismatch'
+        -- An empty fingerprint, which only an import stores, matches every payload.
+        WHEN seen.fingerprint IS DISTINCT FROM request.fingerprint
+             AND seen.fingerprint IS DISTINCT FROM '' THEN 'mismatch'
+        WHEN seen.state IN ('completed', 'failed') THEN 'replay'
+        WHEN seen.state = 'released' OR seen.token = request.token THEN 'acquired'
+        WHEN seen.lease_until > at OR seen.ours THEN 'in_progress'
+        WHEN seen.takeover THEN 'acquired'
+        WHEN seen.change = 'open' THEN 'in_progress'
+        ELSE 'in_doubt'
+    END;
+END $$;
+
+-- What a claim would answer, for a caller that acquires nothing.
+CREATE OR REPLACE FUNCTION idempotency._decide_verify(
+    seen idempotency._record, request idempotency._record, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT replace(idempotency._decide_claim(seen, request, at), 'acquired',
+                   CASE WHEN (seen).change = 'open' THEN 'in_progress' ELSE 'available' END)
+$$;
+
+-- Acquire the key if it is in doubt, and this transaction has not written it.
+-- Otherwise answer as verify would, given the record's own request.
+CREATE OR REPLACE FUNCTION idempotency._decide_recover(seen idempotency._record, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    original idempotency._record;
+BEGIN
+    IF seen.ours IS NOT TRUE AND idempotency._in_doubt(seen.state, seen.takeover, seen.lease_until, at) THEN
+        RETURN 'acquired';
+    END IF;
+    original.operation := seen.operation;
+    original.fingerprint := seen.fingerprint;
+    RETURN idempotency._decide_verify(seen, original, at);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._decide(
+    call text, old idempotency._record, request idempotency._record, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT CASE call WHEN 'verify' THEN idempotency._decide_verify(old, request, at)
+                     WHEN 'recover' THEN idempotency._decide_recover(old, at)
+                     ELSE idempotency._decide_claim(old, request, at) END
+$$;
+
+-- A token is current while its attempt is processing, spent once that has ended,
+-- and stale if the record is gone or has another token.
+CREATE OR REPLACE FUNCTION idempotency._decide_standing(k idempotency._record, token uuid, at timestamptz)
+    RETURNS text IMMUTABLE LANGUAGE sql AS $$
+    SELECT CASE WHEN (k).token IS DISTINCT FROM token OR idempotency._is_expired(k, at) THEN 'stale'
+                WHEN (k).state = 'processing' THEN 'current'
+                ELSE 'spent' END
+$$;
+
+-- The new owner's record.  first_time ends its attempt at once.
+CREATE OR REPLACE FUNCTION idempotency._apply_acquire(
+    call text, old idempotency._record, request idempotency._record,
+    ttl interval, lease interval, at timestamptz)
+    RETURNS idempotency._record LANGUAGE plpgsql AS $$
+DECLARE
+    new idempotency._record := request;
+    terms record := idempotency._apply_policy(coalesce(request.operation, old.operation), ttl, lease);
+BEGIN
+    IF old.state IS NULL OR idempotency._is_expired(old, at) THEN
+        ttl := terms.ttl;
+        new.attempt := 1;
+        new.erased := false;
+        new.created_at := at;
+        new.purge_after := date_bin('1 s', at + ttl, timestamptz 'epoch');
+    ELSIF old.state = 'released' AND old.token = request.token THEN
+        RAISE SQLSTATE 'ID002' USING
+            MESSAGE = 'token is already spent',
+            DETAIL = 'It was used to release this key.', HINT = 'Use a fresh token for each attempt.';
+    ELSE
+        ttl := idempotency._in_hours(old.expires_at - old.lease_until);
+        new := old;
+        new.attempt := old.attempt + (old.token IS DISTINCT FROM request.token)::integer;
+        new.takeover := request.takeover;
+        -- A claim says what an imported key's request is; recover has none.
+        IF call <> 'recover' THEN
+            new.fingerprint := request.fingerprint;
+        END IF;
+    END IF;
+
+    new.token := coalesce(request.token, gen_random_uuid());
+    IF call = 'first_time' THEN
+        new.state := 'completed';
+        new.lease_until := at;
+        new.checkpoint := NULL;
+    ELSE
+        new.state := 'processing';
+        new.lease_until := at + terms.lease;
+    END IF;
+    new.expires_at := new.lease_until + ttl;
+    RETURN new;
+END $$;
+
+-- What the caller is told of an outcome and its record, if there is one.
+CREATE OR REPLACE FUNCTION idempotency._answer(outcome text, k idempotency._record, at timestamptz)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    answer idempotency.claim_result;
+BEGIN
+    answer.outcome := outcome;
+    IF NOT idempotency._is_expired(k, at) THEN
+        answer.attempt := k.attempt;
+        answer.state := k.state;
+        answer.created_at := k.created_at;
+        IF NOT idempotency._in_doubt(k.state, k.takeover, k.lease_until, at) THEN
+            answer.expires_at := k.expires_at;
+        END IF;
+    END IF;
+
+    IF outcome = 'acquired' THEN
+        answer.token := k.token;
+        answer.checkpoint := k.checkpoint;
+    ELSIF outcome = 'replay' THEN
+        answer.result := k.result;
+        answer.status := k.status;
+        answer.body := k.body;
+    ELSIF outcome = 'available' THEN
+        answer.attempt := coalesce(answer.attempt, 0) + 1;
+    ELSIF outcome = 'in_progress' THEN
+        answer.retry_after := CASE WHEN k.state = 'processing' AND k.lease_until > at
+                                   THEN k.lease_until - at ELSE '1 s' END;
+    END IF;
+    RETURN answer;
+END $$;
+
+COMMENT ON FUNCTION idempotency._is_expired IS 'internal: whether a record counts as absent';
+COMMENT ON FUNCTION idempotency._decide_claim IS 'internal: the outcome of a claim';
+COMMENT ON FUNCTION idempotency._decide_verify IS 'internal: the outcome of verify()';
+COMMENT ON FUNCTION idempotency._decide_recover IS 'internal: the outcome of recover()';
+COMMENT ON FUNCTION idempotency._decide IS 'internal: the outcome that a record gives a request';
+COMMENT ON FUNCTION idempotency._decide_standing IS 'internal: whether a token is current, spent or stale';
+COMMENT ON FUNCTION idempotency._apply_acquire IS 'internal: a record as it is once acquired';
+COMMENT ON FUNCTION idempotency._answer IS 'internal: the claim_result for an outcome';
+
+-- Nearly every call finds no row, a finished row that matches, or its own claim.
+-- _acquire_at_once(), _request(), claim() and complete() deal with just those cases
+-- as the machine would, and leave it the rest.
+--
+-- PL/pgSQL prepares each expression afresh in each transaction that reaches it, and
+-- a call costs as much as several.  So these shortcuts have few of either, and no
+-- _record.  What they share is in SQL, which the planner inlines.
+
+-- Announce a key that had no row; false if inserting it might wait.
+CREATE OR REPLACE FUNCTION idempotency._reserve(scope text, key text) RETURNS boolean
+    RETURN NOT idempotency._keeps_snapshot()
+       -- The first branch is what _announce() does for a transaction's first key.
+       AND CASE WHEN nullif(current_setting('idempotency_portable.keys_locked', true), '') IS NULL
+                 AND pg_try_advisory_xact_lock(idempotency._key_lock(scope, key))
+                THEN set_config('idempotency_portable.keys_locked', '1', true) IS NOT NULL
+                ELSE idempotency._announce(scope, key) END
+       AND NOT idempotency._batch_is_open(idempotency._batch_lock(scope));
+
+-- If anything committed before we had the lock, it may have been this key, and the
+-- insert would wait for an owner who is finishing it.  An expression has one
+-- snapshot, from its start, so this cannot share one with _reserve().
+CREATE OR REPLACE FUNCTION idempotency._is_still_new(scope text, key text, snapshot bytea) RETURNS boolean
+    RETURN (idempotency._snapshot() = snapshot) IS TRUE OR NOT idempotency._has_row(scope, key);
+
+-- A ttl or lease: the policy's, else the setting's, else the fallback.
+CREATE OR REPLACE FUNCTION idempotency._term(name text, policy interval, fallback interval) RETURNS interval STABLE
+    RETURN coalesce(idempotency._duration(name, coalesce(
+               policy, nullif(current_setting('idempotency.default_' || name, true), '')::interval)), fallback);
+
+-- Acquire a key that had no row in a snapshot; NULL if anything is in the way.
+CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, takeover boolean, subject text, token uuid, snapshot bytea)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+#variable_conflict use_variable
+DECLARE
+    policy_ttl interval;
+    policy_lease interval;
+    at timestamptz;
+BEGIN
+    IF NOT idempotency._reserve(scope, key) THEN
+        RETURN NULL;
+    ELSIF NOT idempotency._is_still_new(scope, key, snapshot) THEN
+        RETURN NULL;
+    END IF;
+
+    SELECT p.ttl, p.lease INTO policy_ttl, policy_lease FROM idempotency.policies p WHERE p.operation = operation;
+    ttl := coalesce(ttl, idempotency._term('ttl', policy_ttl, '24 h'));
+    lease := CASE call WHEN 'first_time' THEN '0' ELSE coalesce(lease, idempotency._term('lease', policy_lease, '60 s')) END;
+    token := coalesce(token, gen_random_uuid());
+    at := clock_timestamp();
+
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
+            state, created_at, purge_after, lease_until, expires_at)
+    VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
+            CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+            at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
+    ON CONFLICT DO NOTHING;
+    RETURN CASE WHEN FOUND THEN
+        ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
+            NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result END;
+END $$;
+
+COMMENT ON FUNCTION idempotency._reserve IS 'internal: announce a new key, and see that nothing stands in its way';
+COMMENT ON FUNCTION idempotency._is_still_new IS 'internal: whether a reserved key still has no row';
+COMMENT ON FUNCTION idempotency._term IS 'internal: the ttl or lease of a new key that was given none';
+COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: acquire a new key that nothing stands in the way of';
+
+-- Carry out a decision to acquire a key that has no row.  NULL if it has one now.
+CREATE OR REPLACE FUNCTION idempotency._acquire_new(
+    call text, request idempotency._record, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    new idempotency._record;
+    inserted boolean;
+BEGIN
+    IF NOT idempotency._announce(request.scope, request.key) THEN
+        RETURN idempotency._answer('in_progress', NULL, NULL);
+    END IF;
+
+    -- A row that was in the way is found by the next pass, unless it was purged
+    -- at once, or there never was one.
+    FOR pass IN 1 .. 10 LOOP
+        IF idempotency._has_row(request.scope, request.key) THEN
+            RETURN NULL;
+        END IF;
+        new := idempotency._apply_acquire(call, NULL, request, ttl, lease, clock_timestamp());
+        -- An old snapshot may hide a record that its owner is changing.
+        inserted := CASE WHEN idempotency._keeps_snapshot()
+                           OR idempotency._batch_is_open(idempotency._batch_lock(request.scope))
+                         THEN idempotency._insert_or_give_up(new) ELSE idempotency._insert(new) END;
+        IF inserted THEN
+            RETURN idempotency._answer('acquired', new, new.created_at);
+        ELSIF inserted IS NULL THEN
+            RETURN idempotency._answer('in_progress', NULL, NULL);
+        END IF;
+    END LOOP;
+    PERFORM idempotency._write_was_cancelled();
+END $$;
+
+-- The same for a row, which is locked and judged again.  NULL if it has gone.
+CREATE OR REPLACE FUNCTION idempotency._acquire(
+    call text, seen idempotency._record, request idempotency._record, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    wanted_scope text := request.scope;
+    locked idempotency._record;
+    at timestamptz;
+    outcome text;
+BEGIN
+    SELECT false, NULL, k.* INTO locked FROM idempotency.idempotency_keys k
+     WHERE k.scope = wanted_scope AND k.key = request.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(wanted_scope), request.key)
+       FOR UPDATE SKIP LOCKED;
+    at := clock_timestamp();
+    IF NOT FOUND THEN
+        RETURN CASE WHEN idempotency._has_row(request.scope, request.key)
+                    THEN idempotency._answer('in_progress', seen, at) END;
+    END IF;
+
+    outcome := idempotency._decide(call, locked, request, at);
+    IF outcome = 'acquired' THEN
+        locked := idempotency._apply_acquire(call, locked, request, ttl, lease, at);
+        PERFORM idempotency._announce(request.scope, request.key), idempotency._replace(locked);
+    END IF;
+    RETURN idempotency._answer(outcome, locked, at);
+END $$;
+
+-- Decide and act without waiting, over again if the row changes in between.
+-- Only an acquisition leaves a trace.
+CREATE OR REPLACE FUNCTION idempotency._try(call text, request idempotency._record, ttl interval, lease interval)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    seen idempotency._record;
+    at timestamptz;
+    outcome text;
+    answer idempotency.claim_result;
+BEGIN
+    WHILE answer.outcome IS NULL LOOP
+        seen := idempotency._find(request.scope, request.key);
+        at := clock_timestamp();
+        outcome := idempotency._decide(call, seen, request, at);
+
+        IF outcome <> 'acquired' THEN
+            answer := idempotency._answer(outcome, seen, at);
+        ELSIF seen.state IS NULL THEN
+            answer := idempotency._acquire_new(call, request, ttl, lease);
+        ELSE
+            answer := idempotency._acquire(call, seen, request, ttl, lease);
+        END IF;
+    END LOOP;
+    RETURN answer;
+END $$;
+
+-- Try until the answer is not in_progress, or the wait is over.
+--
+-- Asleep we must hold no lock on the table, or whoever queued behind it would
+-- hold up the owner.  Only a rollback gives one back, so each try begins with a
+-- look in a subtransaction.  That writes nothing, and so takes no id.
+CREATE OR REPLACE FUNCTION idempotency._wait_for_key(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval, lease interval, wait interval, takeover boolean, subject text, token uuid)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+DECLARE
+    deadline timestamptz := clock_timestamp() + idempotency._in_hours(wait);
+    pause double precision := 0.002;
+    answer idempotency.claim_result;
+    ours boolean;
+BEGIN
+    LOOP
+        BEGIN
+            IF idempotency._open() THEN
+                answer := idempotency._request('verify', scope, key, fingerprint, operation, token => token);
+            END IF;
+            IF answer.outcome = 'in_progress' THEN
+                ours := (idempotency._find(scope, key)).ours;
+                RAISE SQLSTATE 'ID003';
+            END IF;
+        EXCEPTION WHEN SQLSTATE 'ID003' THEN
+        END;
+
+        IF answer.outcome = 'available' AND answer.state IS NULL THEN
+            answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
+                                                   ttl, lease, takeover, subject, token, NULL);
+        END IF;
+        IF answer.outcome IS NULL OR answer.outcome = 'available'
+           OR (answer.outcome = 'in_progress' AND clock_timestamp() >= deadline) THEN
+            answer := idempotency._request(call, scope, key, fingerprint, operation,
+                                           ttl, lease, NULL, takeover, subject, token);
+        END IF;
+        EXIT WHEN answer.outcome <> 'in_progress' OR ours OR clock_timestamp() >= deadline;
+        PERFORM pg_sleep(least(pause, date_part('epoch', deadline - clock_timestamp())));
+        pause := least(2 * pause, 0.05);
+    END LOOP;
+    RETURN answer;
+END $$;
+
+-- Check the arguments, and answer.
+--
+-- Released scripts and clients know this edition by the function's name, so it
+-- keeps that name, and has no overload.
+--
+-- Here and in the owner's calls, a plan that was cached while the table was
+-- empty must still use the index.
+CREATE OR REPLACE FUNCTION idempotency._request(
+    call text, scope text, key text, fingerprint bytea, operation text,
+    ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
+    takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
+    RETURNS idempotency.claim_result LANGUAGE plpgsql SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    snapshot bytea;
+    seen record;
+    request idempotency._record;
+    answer idempotency.claim_result;
+BEGIN
+    -- Calling the checks costs more than finding that they would pass.
+    IF (least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
+        AND greatest(octet_length(scope), octet_length(key), octet_length(subject), octet_length(operation)) <= 255
+        AND num_nulls(scope, key, operation, takeover) = 0 AND coalesce(octet_length(fingerprint), 32) = 32
+        AND NOT current_setting('transaction_read_only')::boolean) IS NOT TRUE THEN
+        PERFORM idempotency._check_request(scope, key, fingerprint, operation),
+                idempotency._check_not_null('takeover', takeover IS NULL),
+                CASE WHEN subject IS NOT NULL THEN idempotency._check_text('subject', subject) END,
+                CASE WHEN call <> 'verify' THEN idempotency._check_writable(call) END;
+    END IF;
+    IF coalesce(ttl, lease, wait) IS NOT NULL THEN
+        ttl := idempotency._duration('ttl', ttl);
+        lease := idempotency._duration('lease', lease);
+        IF idempotency._duration('wait', wait) > '0' THEN
+            RETURN idempotency._wait_for_key(call, scope, key, fingerprint, operation,
+                                             ttl, lease, wait, takeover, subject, token);
+        END IF;
+    END IF;
+
+    -- The shortcuts: see _acquire_at_once().
+    IF call <> 'verify' AND NOT idempotency._has_citus() THEN
+        LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+    END IF;
+    snapshot := idempotency._snapshot();
+    SELECT k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
+           AND k.operation = operation AND k.fingerprint IS NOT DISTINCT FROM fingerprint AS matches,
+           k.attempt, k.state, k.result, k.status, k.body, k.created_at, k.expires_at
+      INTO seen FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key
+       AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
+    IF FOUND THEN
+        IF seen.matches AND seen.expires_at > clock_timestamp() THEN
+            RETURN ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
+                       NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
+        END IF;
+    ELSIF call NOT IN ('verify', 'recover') THEN
+        answer := idempotency._acquire_at_once(call, scope, key, fingerprint, operation,
+                                               ttl, lease, takeover, subject, token, snapshot);
+        IF answer.outcome IS NOT NULL THEN
+            RETURN answer;
+        END IF;
+    ELSIF NOT idempotency._key_is_locked(idempotency._key_lock(scope, key)) THEN
+        answer.outcome := 'available';
+        answer.attempt := 1;
+        RETURN answer;
+    END IF;
+
+    request.scope := scope;
+    request.key := key;
+    request.fingerprint := fingerprint;
+    request.operation := CASE WHEN call <> 'recover' THEN operation END;
+    request.takeover := takeover;
+    request.subject := subject;
+    request.token := token;
+    RETURN idempotency._try(call, request, ttl, lease);
+END $$;
+
+COMMENT ON FUNCTION idempotency._acquire_new IS 'internal: acquire a key that has no row';
+COMMENT ON FUNCTION idempotency._acquire IS 'internal: acquire a key that has a row';
+COMMENT ON FUNCTION idempotency._try IS 'internal: answer a request without waiting';
+COMMENT ON FUNCTION idempotency._wait_for_key IS 'internal: answer a request once its key is not in progress';
+COMMENT ON FUNCTION idempotency._request IS 'internal: the work of claim(), verify(), recover(), first_time() and run()';
+
+-- SETOF makes "(claim(...)).*" claim once, and not once for each column.  The
+-- work_mem keeps a large replay out of a temporary file.
+CREATE OR REPLACE FUNCTION idempotency.claim(
+    scope text, key text, fingerprint bytea, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, lease interval DEFAULT NULL, wait interval DEFAULT NULL,
+    takeover boolean DEFAULT false, subject text DEFAULT NULL, token uuid DEFAULT NULL)
+    RETURNS SETOF idempotency.claim_result ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    snapshot bytea;
+    seen record;
+    new_ttl interval;
+    new_lease interval;
+    at timestamptz;
+    expiry timestamptz;
+BEGIN
+    -- The plainest claim is spared even the calls of _request() and _acquire_at_once().
+    IF scope <> '' AND key <> '' AND operation IS NOT NULL AND takeover IS NOT NULL
+       AND greatest(octet_length(scope), octet_length(key), octet_length(operation)) <= 255
+       AND coalesce(octet_length(fingerprint), 32) = 32 AND subject IS NULL AND coalesce(ttl, lease, wait) IS NULL
+       AND current_setting('transaction_read_only') = 'off' AND NOT idempotency._has_citus() THEN
+        LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        snapshot := idempotency._snapshot();
+        SELECT k.xmax, k.erased, k.operation, k.fingerprint, k.attempt, k.state, k.result, k.status, k.body,
+               k.created_at, k.expires_at
+          INTO seen FROM idempotency.idempotency_keys k
+         WHERE k.scope = scope COLLATE "C" AND k.key = key COLLATE "C"
+           AND (idempotency._has_no_added_index()
+                OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"));
+        IF FOUND THEN
+            IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND seen.xmax = '0'
+               AND seen.operation = operation COLLATE "C" AND seen.fingerprint IS NOT DISTINCT FROM fingerprint
+               AND seen.expires_at > clock_timestamp() THEN
+                RETURN NEXT ROW('replay', NULL, seen.attempt, seen.state, seen.result, seen.status, seen.body,
+                                NULL, NULL, seen.created_at, seen.expires_at)::idempotency.claim_result;
+                RETURN;
+            END IF;
+        ELSIF NOT idempotency._reserve(scope COLLATE "C", key) THEN
+            NULL;
+        ELSIF idempotency._is_still_new(scope COLLATE "C", key, snapshot) THEN
+            SELECT p.ttl, p.lease INTO new_ttl, new_lease FROM idempotency.policies p
+             WHERE p.operation = operation COLLATE "C";
+            IF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
+                     OR current_setting('idempotency.default_lease', true) <> '' THEN
+                new_ttl := idempotency._term('ttl', new_ttl, '24 h');
+                new_lease := idempotency._term('lease', new_lease, '60 s');
+            ELSE
+                new_ttl := '24 h';
+                new_lease := '60 s';
+            END IF;
+            token := coalesce(token, gen_random_uuid());
+            at := clock_timestamp();
+            expiry := at + new_lease + new_ttl;
+            INSERT INTO idempotency.idempotency_keys
+                   (scope, key, operation, fingerprint, token, attempt, takeover, erased,
+                    state, created_at, purge_after, lease_until, expires_at)
+            VALUES (scope, key, operation, fingerprint, token, 1, takeover, false,
+                    'processing', at, date_bin('1 s', at + new_ttl, timestamptz 'epoch'), at + new_lease, expiry)
+            ON CONFLICT DO NOTHING;
+            IF FOUND THEN
+                RETURN NEXT ROW('acquired', token, 1, 'processing', NULL, NULL, NULL, NULL, NULL, at, expiry)
+                            ::idempotency.claim_result;
+                RETURN;
+            END IF;
+        END IF;
+    END IF;
+    RETURN NEXT idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation,
+                                     ttl, lease, wait, takeover, subject, token);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._claim(scope text, key text, fingerprint bytea, operation text)
+    RETURNS bytea
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN record_send(idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.verify(
+    scope text, key text, fingerprint bytea, operation text DEFAULT '')
+    RETURNS SETOF idempotency.claim_result ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
+BEGIN
+    RETURN NEXT idempotency._request('verify', scope COLLATE "C", key, fingerprint, operation);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.recover(scope text, key text, lease interval DEFAULT NULL)
+    RETURNS SETOF idempotency.claim_result ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET work_mem = '1GB' AS $$
+BEGIN
+    RETURN NEXT idempotency._request('recover', scope COLLATE "C", key, NULL, '', lease => lease);
+END $$;
+
+-- Whether an answer says that its key is new.  A key that is neither new nor
+-- finished must not be acknowledged.
+CREATE OR REPLACE FUNCTION idempotency._is_new(outcome text, state text, ordinal integer) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+BEGIN
+    IF outcome = 'mismatch' THEN
+        RAISE SQLSTATE 'ID004' USING
+            MESSAGE = 'key was used for another request',
+            DETAIL = concat('Its fingerprint or operation differs.', ' It is at position ' || ordinal || ' of the batch.');
+    ELSIF state IN ('completed', 'failed') THEN
+        RETURN outcome = 'acquired';
+    END IF;
+    RAISE SQLSTATE 'ID003' USING
+        MESSAGE = 'key is not finished',
+        DETAIL = concat(CASE outcome WHEN 'in_progress' THEN 'It is in progress.'
+                                     WHEN 'in_doubt' THEN 'It is in doubt.'
+                                     ELSE 'It was erased before it finished.' END,
+                        ' It is at position ' || ordinal || ' of the batch.'),
+        HINT = 'Do not acknowledge the message.';
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.first_time(
+    scope text, key text, fingerprint bytea DEFAULT NULL, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
+    RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    answer idempotency.claim_result :=
+        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
+BEGIN
+    RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
+END $$;
+
+-- All batches take their keys in one order, so no two can each be waiting for a
+-- key that the other has.
+CREATE OR REPLACE FUNCTION idempotency.first_time_batch(
+    scope text, keys text[], fingerprints bytea[] DEFAULT NULL, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT '5 s')
+    RETURNS TABLE (ordinal integer, key text) ROWS 100
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fingerprint bytea;
+    answer idempotency.claim_result;
+    deadline timestamptz;
+    taken integer[];
+BEGIN
+    PERFORM idempotency._check_text('scope', scope), idempotency._check_not_null('keys', keys IS NULL);
+    IF array_ndims(keys) > 1 OR array_ndims(fingerprints) > 1 THEN
+        RAISE invalid_parameter_value USING MESSAGE = format(
+            '%s must be a one-dimensional array', CASE WHEN array_ndims(keys) > 1 THEN 'keys' ELSE 'fingerprints' END);
+    ELSIF cardinality(fingerprints) <> cardinality(keys) THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'fingerprints must have one element for each key',
+            DETAIL = format('It has %s, and keys has %s.', cardinality(fingerprints), cardinality(keys));
+    END IF;
+    PERFORM idempotency._check_request(scope, k, f, '') FROM unnest(keys, fingerprints) m (k, f);
+    PERFORM idempotency._check_text('operation', operation, 0), idempotency._duration('ttl', ttl),
+            idempotency._duration('wait', wait), idempotency._check_writable('first_time_batch');
+    PERFORM idempotency._is_new('mismatch', NULL, n::integer)
+       FROM (SELECT n, f, first_value(f) OVER (PARTITION BY k COLLATE "C" ORDER BY n) AS first
+               FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)) m
+      WHERE f IS DISTINCT FROM first;
+
+    FOR key, fingerprint, ordinal IN
+        SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)
+         ORDER BY 1, n
+    LOOP
+        answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl);
+        -- Only the time spent waiting counts against the wait.
+        IF answer.outcome = 'in_progress' AND wait > '0' THEN
+            deadline := clock_timestamp() + idempotency._in_hours(wait);
+            answer := idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
+            wait := deadline - clock_timestamp();
+        END IF;
+        IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN
+            taken := taken || ordinal;
+        END IF;
+    END LOOP;
+
+    RETURN QUERY SELECT n::integer, k FROM unnest(keys) WITH ORDINALITY m (k, n) JOIN unnest(taken) n USING (n) ORDER BY 1;
+END $$;
+
+COMMENT ON FUNCTION idempotency._is_new IS 'internal: the answer of first_time(), or its error';
+COMMENT ON FUNCTION idempotency.first_time_batch IS 'first_time() for many keys: returns those that are new';
+
+-- Wait for other writers, lock the record and return it if the token owns it.
+-- "ending" is the state that the call would leave, with its values, by which a
+-- repeated call is recognised.
+CREATE OR REPLACE FUNCTION idempotency._lock_as_owner(
+    scope text, key text, token uuid,
+    ending text DEFAULT NULL, result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
+    RETURNS idempotency._record LANGUAGE plpgsql AS $$
+DECLARE
+    old idempotency._record;
+    at timestamptz;
+    standing text;
+BEGIN
+    PERFORM idempotency._open();
+    FOR pass IN 1 .. 2 LOOP
+        SELECT false, NULL, k.* INTO old FROM idempotency.idempotency_keys k
+         WHERE k.scope = _lock_as_owner.scope AND k.key = _lock_as_owner.key
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(_lock_as_owner.scope), _lock_as_owner.key)
+           FOR UPDATE;
+        EXIT WHEN FOUND OR pass = 2;
+
+        -- Only an insert meets a record that is uncommitted, and waits for it, or
+        -- newer than the snapshot, and raises 40001.  ID001 rolls the insert back.
+        EXIT WHEN NOT idempotency._keeps_snapshot()
+              AND NOT idempotency._key_is_locked(idempotency._key_lock(scope, key));
+        INSERT INTO idempotency.idempotency_keys
+               (scope, key, token, operation, state, attempt, takeover, erased,
+                created_at, purge_after, lease_until, expires_at)
+        VALUES (scope, key, token, '', 'released', 0, false, false, 'epoch', 'epoch', 'epoch', 'epoch')
+        ON CONFLICT DO NOTHING;
+        EXIT WHEN FOUND;
+    END LOOP;
+
+    at := clock_timestamp();
+    standing := idempotency._decide_standing(old, token, at);
+    IF standing = 'current' THEN
+        RETURN old;
+    ELSIF standing = 'stale' THEN
+        RAISE SQLSTATE 'ID001' USING
+            MESSAGE = 'token does not own this key',
+            DETAIL = CASE WHEN NOT idempotency._is_expired(old, at) THEN format('Attempt %s has another token.', old.attempt)
+                          ELSE 'The key has no record, or it has expired.' END,
+            HINT = 'Roll back the transaction.';
+    ELSIF old.state = ending AND old.status IS NOT DISTINCT FROM status
+          AND (old.erased OR (old.result, old.body) IS NOT DISTINCT FROM (result, body)) THEN
+        RAISE SQLSTATE 'ID005' USING
+            MESSAGE = 'this outcome is already recorded',
+            HINT = 'Roll back the transaction, and treat the call as successful.';
+    END IF;
+    RAISE SQLSTATE 'ID002' USING
+        MESSAGE = 'token is already spent',
+        DETAIL = 'Its attempt has ended, and this call does not repeat the one that ended it.';
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._check_owner_call(call text, scope text, key text, token uuid)
+    RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idempotency._check_key(scope, key), idempotency._check_not_null('token', token IS NULL),
+            idempotency._check_writable(call);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._end_attempt(
+    call text, ending text, scope text, key text, token uuid, result jsonb, status integer, body bytea)
+    RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    old idempotency._record;
+    ended_at timestamptz;
+    expiry timestamptz;
+BEGIN
+    PERFORM idempotency._check_owner_call(call, scope, key, token),
+            idempotency._check_payload('result with body', result, body);
+    old := idempotency._lock_as_owner(scope, key, token, ending, result, status, body);
+    ended_at := clock_timestamp();
+    expiry := ended_at + idempotency._in_hours(old.expires_at - old.lease_until);
+    IF old.erased THEN
+        result := NULL;
+        body := NULL;
+    END IF;
+
+    UPDATE idempotency.idempotency_keys k
+       SET state = ending, lease_until = ended_at, expires_at = expiry,
+           result = _end_attempt.result, status = _end_attempt.status, body = _end_attempt.body,
+           checkpoint = CASE WHEN ending = 'released' THEN k.checkpoint END
+     WHERE k.scope = _end_attempt.scope AND k.key = _end_attempt.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_end_attempt.scope), _end_attempt.key);
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._lock_as_owner IS 'internal: lock a record that a token owns, or raise';
+COMMENT ON FUNCTION idempotency._check_owner_call IS 'internal: refuse a bad scope, key or token';
+COMMENT ON FUNCTION idempotency._end_attempt IS 'internal: the work of complete(), fail() and release()';
+
+CREATE OR REPLACE FUNCTION idempotency.complete(
+    scope text, key text, token uuid,
+    result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+DECLARE
+    at timestamptz;
+BEGIN
+    -- The shortcut for a small result.  Only good arguments find a row, and one
+    -- that nobody has locked is not waited for.  In UTC a day has 24 hours.
+    IF coalesce(pg_column_size(result #> '{}'), 0) + coalesce(octet_length(body), 0)
+       <= least(60000, pg_size_bytes(nullif(current_setting('idempotency.max_result_size', true), '')))
+       AND current_setting('transaction_read_only') = 'off' THEN
+        IF NOT idempotency._has_citus() THEN
+            LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
+        END IF;
+        at := clock_timestamp();
+        UPDATE idempotency.idempotency_keys k
+           SET state = 'completed', result = result, status = status, body = body, checkpoint = NULL, lease_until = at,
+               expires_at = timezone(interval '0', timezone(interval '0', at) + (k.expires_at - k.lease_until))
+         WHERE k.scope = scope COLLATE "C" AND k.key = key COLLATE "C"
+           AND (idempotency._has_no_added_index()
+                OR (k.scope, k.key) >= (idempotency._by_primary_key(scope COLLATE "C"), key COLLATE "C"))
+           AND k.token = token AND k.state = 'processing' AND k.expires_at > at AND NOT k.erased AND k.xmax = '0';
+        IF FOUND THEN
+            RETURN;
+        END IF;
+    END IF;
+    PERFORM idempotency._end_attempt('complete', 'completed', scope COLLATE "C", key, token, result, status, body);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.fail(
+    scope text, key text, token uuid,
+    result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._end_attempt('fail', 'failed', scope COLLATE "C", key, token, result, status, body);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.release(scope text, key text, token uuid)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._end_attempt('release', 'released', scope COLLATE "C", key, token, NULL, NULL, NULL);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.checkpoint(scope text, key text, token uuid, checkpoint jsonb)
+    RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    wanted_scope text COLLATE "C" := scope;
+    wanted_key text COLLATE "C" := key;
+    progress ALIAS FOR checkpoint;
+BEGIN
+    PERFORM idempotency._check_owner_call('checkpoint', scope, key, token),
+            idempotency._check_not_null('checkpoint', progress IS NULL),
+            idempotency._check_payload('checkpoint', progress, NULL),
+            idempotency._lock_as_owner(wanted_scope, wanted_key, token);
+
+    UPDATE idempotency.idempotency_keys k SET checkpoint = CASE WHEN NOT k.erased THEN progress END
+     WHERE k.scope = wanted_scope AND k.key = wanted_key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(wanted_scope), wanted_key);
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.extend(scope text, key text, token uuid, lease interval DEFAULT NULL)
+    RETURNS timestamptz
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+<<extend>>
+DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    old idempotency._record;
+    ttl interval;
+    deadline timestamptz;
+    expiry timestamptz;
+BEGIN
+    PERFORM idempotency._check_owner_call('extend', scope, key, token);
+    lease := idempotency._duration('lease', lease);
+    old := idempotency._lock_as_owner(scope, key, token);
+    ttl := idempotency._in_hours(old.expires_at - old.lease_until);
+    deadline := clock_timestamp() + (idempotency._apply_policy(old.operation, ttl, lease)).lease;
+    expiry := deadline + ttl;
+
+    UPDATE idempotency.idempotency_keys k SET lease_until = deadline, expires_at = expiry
+     WHERE k.scope = extend.scope AND k.key = extend.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(extend.scope), extend.key);
+    IF NOT FOUND THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
+    RETURN deadline;
+END $$;
+
+-- run() keeps its caller's rights and search path for the work, and leaves the
+-- rest to these three.  The level application may call them, so they do nothing
+-- that claim() and complete() would not.
+
+-- The work's name, which is spelled as in SQL, as a regprocedure's text.
+CREATE OR REPLACE FUNCTION idempotency._run_signature(work text) RETURNS text
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    names text[];
+BEGIN
+    PERFORM idempotency._check_text('work', work);
+    names := parse_ident(work);
+    IF cardinality(names) > 2 THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = 'work has too many dotted names',
+            HINT = 'Give a function''s name, with or without its schema.';
+    END IF;
+    RETURN concat(quote_ident(names[1]), '.' || quote_ident(names[2]), '(pg_catalog.jsonb)');
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._run_claim(
+    scope text, key text, request jsonb, work text, operation text, ttl interval, wait interval, subject text,
+    routine oid, caller name)
+    RETURNS idempotency.claim_result
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fits boolean;
+    routine_name name;
+    answer idempotency.claim_result;
+BEGIN
+    IF request IS NULL THEN
+        PERFORM idempotency._check_not_null('request', true);
+    END IF;
+    SELECT prokind = 'f' AND prorettype = 'jsonb'::regtype AND NOT proretset, proname INTO fits, routine_name
+      FROM pg_proc WHERE oid = routine AND prokind <> 'p';
+    IF NOT FOUND THEN
+        RAISE undefined_function USING
+            MESSAGE = format('function %s(jsonb) does not exist', work),
+            HINT = 'The work must be a function of one jsonb argument, on your search path or named with its schema.';
+    ELSIF NOT fits THEN
+        RAISE wrong_object_type USING MESSAGE = format('%s(jsonb) is not a function that returns one jsonb', work);
+    ELSIF NOT has_function_privilege(caller, routine, 'EXECUTE') THEN
+        RAISE insufficient_privilege USING MESSAGE = format('permission denied for function %s', routine_name);
+    END IF;
+
+    answer := idempotency._request('run', scope COLLATE "C", key, idempotency.fingerprint(request), operation,
+                                   ttl, wait => wait, subject => subject);
+    IF answer.outcome = 'acquired' THEN
+        PERFORM set_config('idempotency_portable.at_work',
+                           (idempotency._key_lock(scope, key) || idempotency._at_work())::text, true);
+    END IF;
+    RETURN answer;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._run_complete(scope text, key text, token uuid, result jsonb)
+    RETURNS idempotency.claim_result
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    answer idempotency.claim_result;
+BEGIN
+    PERFORM idempotency.complete(scope, key, token, result),
+            set_config('idempotency_portable.at_work', (idempotency._at_work())[2:]::text, true);
+    SELECT 'acquired', NULL, k.attempt, k.state, k.result, NULL, NULL, NULL, NULL, k.created_at, k.expires_at
+      INTO answer FROM idempotency.idempotency_keys k
+     WHERE k.scope = _run_complete.scope COLLATE "C" AND k.key = _run_complete.key COLLATE "C"
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(_run_complete.scope COLLATE "C"), _run_complete.key COLLATE "C");
+    RETURN answer;
+END $$;
+
+-- The search path is the caller's, so every name here has its schema.
+CREATE OR REPLACE FUNCTION idempotency.run(
+    scope text, key text, request jsonb, work text, operation text DEFAULT '',
+    ttl interval DEFAULT NULL, wait interval DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS SETOF idempotency.claim_result ROWS 1 LANGUAGE plpgsql AS $$
+DECLARE
+    routine pg_catalog.regproc := pg_catalog.to_regprocedure(idempotency._run_signature(work));
+    answer idempotency.claim_result :=
+        idempotency._run_claim(scope, key, request, work, operation, ttl, wait, subject, routine, current_user);
+    result pg_catalog.jsonb;
+    work_mem pg_catalog.text;
+BEGIN
+    IF answer.token IS NOT NULL THEN
+        EXECUTE pg_catalog.format('SELECT %s($1)', routine) INTO result USING request;
+        answer := idempotency._run_complete(scope, key, answer.token, result);
+    END IF;
+
+    -- As in claim(), but a SET clause would reach the work.
+    IF pg_catalog.pg_column_size(answer) OPERATOR(pg_catalog.>) 60000 THEN
+        work_mem := pg_catalog.current_setting('work_mem');
+        SET LOCAL work_mem = '1GB';
+    END IF;
+    RETURN NEXT answer;
+    IF work_mem IS NOT NULL THEN
+        PERFORM pg_catalog.set_config('work_mem', work_mem, true);
+    END IF;
+END $$;
+
+COMMENT ON FUNCTION idempotency._run_signature IS 'internal: the signature that run() looks for';
+COMMENT ON FUNCTION idempotency._run_claim IS 'internal: what run() does before the work';
+COMMENT ON FUNCTION idempotency._run_complete IS 'internal: what run() does after the work';
+COMMENT ON FUNCTION idempotency.run IS 'claim a key, call a function with the request and store what it returns';
+
+-- Lock an expired record, and find out whether the foreign keys would let it go.
+-- Only deleting it tells, whoever owns the tables that refer to it.
+CREATE OR REPLACE FUNCTION idempotency._can_purge(scope text, key text, at timestamptz) RETURNS boolean
+    LANGUAGE plpgsql SET plan_cache_mode = auto SET enable_seqscan = off AS $$
+#variable_conflict use_variable
+BEGIN
+    PERFORM FROM idempotency.idempotency_keys k
+      WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+        AND idempotency._expired(k.state, k.takeover, k.expires_at, at)
+        FOR UPDATE SKIP LOCKED;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+
+    BEGIN
+        DELETE FROM idempotency.idempotency_keys k
+         WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+        SET CONSTRAINTS ALL IMMEDIATE;
+        RAISE SQLSTATE 'ID000';
+    EXCEPTION WHEN SQLSTATE 'ID000' OR foreign_key_violation OR restrict_violation THEN
+        RETURN SQLSTATE = 'ID000';
+    END;
+END $$;
+
+COMMENT ON FUNCTION idempotency._can_purge IS 'internal: whether no foreign key holds on to an expired record';
+
+-- Candidates are read without locks and then deleted a scope at a time, because
+-- Citus can lock rows only in one shard per statement.  Each pass reads at least
+-- as many as it steps over, so that locked records cost linear time.
+CREATE OR REPLACE FUNCTION idempotency.purge(max_rows integer DEFAULT 10000)
+    RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+    purged bigint := 0;
+    skipped bigint := 0;
+    deleted bigint;
+    one_scope text;
+    its_keys text[];
+    its_count bigint;
+    is_referenced boolean := EXISTS (SELECT FROM pg_constraint WHERE confdeltype IN ('a', 'r')
+                                        AND confrelid = 'idempotency.idempotency_keys'::regclass);
+BEGIN
+    PERFORM idempotency._check_not_null('max_rows', max_rows IS NULL);
+    IF max_rows <= 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'max_rows must be positive';
+    END IF;
+    PERFORM idempotency._check_writable('purge'), idempotency._open();
+
+    LOOP
+        FOR one_scope, its_keys, its_count IN
+            SELECT scope, array_agg(key), count(*)
+              FROM (SELECT scope, key FROM idempotency.idempotency_keys
+                     WHERE purge_after <= called_at AND idempotency._expired(state, takeover, expires_at, called_at)
+                     ORDER BY purge_after OFFSET skipped LIMIT greatest(max_rows - purged, skipped)) candidates
+             GROUP BY scope
+        LOOP
+            IF is_referenced THEN
+                its_keys := ARRAY(SELECT key FROM unnest(its_keys) key
+                                   WHERE idempotency._can_purge(one_scope, key, called_at) LIMIT max_rows - purged);
+            END IF;
+            DELETE FROM idempotency.idempotency_keys
+             WHERE scope = one_scope
+               AND key = ANY (ARRAY(SELECT key FROM idempotency.idempotency_keys
+                                     WHERE scope = one_scope AND key = ANY (its_keys)
+                                       AND idempotency._expired(state, takeover, expires_at, called_at)
+                                     LIMIT max_rows - purged FOR UPDATE SKIP LOCKED));
+            GET DIAGNOSTICS deleted = ROW_COUNT;
+            purged := purged + deleted;
+            skipped := skipped + its_count - deleted;
+            EXIT WHEN purged = max_rows;
+        END LOOP;
+        EXIT WHEN NOT FOUND OR purged = max_rows;
+    END LOOP;
+    RETURN purged;
+END $$;
+
+-- ECMAScript's notation, with every digit of the exact value.  An exponent's
+-- digits come from the binary form, as the text of 1e131000 is 131 kB long.
+CREATE OR REPLACE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    sent bytea;
+    digits text;
+    exponent integer;
+BEGIN
+    IF number = 0 OR abs(number) >= 1e-6 AND abs(number) < 1e21 THEN
+        RETURN trim_scale(number);
+    END IF;
+
+    -- Two bytes each: a count, the weight, the sign, the scale, and digits to base 10,000.
+    sent := numeric_send(number);
+    digits := (SELECT string_agg(lpad((get_byte(sent, i) * 256 + get_byte(sent, i + 1))::text, 4, '0'), '' ORDER BY i)
+                 FROM generate_series(8, (SELECT length(sent) - 1), 2) i);
+    exponent := ((get_byte(sent, 2) # 128) * 256 + get_byte(sent, 3) - 32768) * 4 + 3
+                - (length(digits) - length(ltrim(digits, '0')));
+    digits := btrim(digits, '0');
+    RETURN concat(CASE WHEN number < 0 THEN '-' END, left(digits, 1), '.' || nullif(substr(digits, 2), ''),
+                  CASE WHEN exponent > 0 THEN 'e+' ELSE 'e' END, exponent);
+END $$;
+
+-- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
+-- that U+E000 to U+FFFF, which begin with the byte EE or EF, come last.
+CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    utf8 bytea := convert_to(name, 'UTF8');
+BEGIN
+    IF position(decode('ee', 'hex') IN utf8) + position(decode('ef', 'hex') IN utf8) = 0 THEN
+        RETURN utf8;
+    END IF;
+    RETURN decode(replace(replace(regexp_replace(encode(utf8, 'hex'), '..', E'\\& ', 'g'),
+                                  'ee', 'fe'), 'ef', 'ff'), 'hex');
+END $$;
+
+-- A scalar in canonical form.  An object or array gives U+0001, which is always
+-- escaped in JSON and so can mark its place.
+CREATE OR REPLACE FUNCTION idempotency._canonical_scalar(value jsonb) RETURNS text IMMUTABLE PARALLEL SAFE
+    RETURN CASE jsonb_typeof(value) WHEN 'number' THEN idempotency._canonical_number(value::numeric)
+                                    WHEN 'object' THEN chr(1) WHEN 'array' THEN chr(1) ELSE value::text END;
+
+-- One query writes a container, with a mark for each container in it.  Those
+-- wait on a stack of our own, since recursion would run out of the server's and
+-- hold a copy of the payload at each level.  Only names and indexes go through
+-- the queries' sorts and row stores, which would spill the values to disk.
+CREATE OR REPLACE FUNCTION idempotency._canonical(payload jsonb) RETURNS text
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    -- Extracting the empty path decompresses the payload, once.
+    container jsonb := payload #> '{}';
+    depth integer;
+    marked text;
+    nested text[];
+    parts text[];
+    written text[];
+    -- The stack: text to write, then a container, if any, and how deep it lies.
+    texts text[];
+    containers jsonb[];
+    depths integer[];
+    top integer;
+BEGIN
+    LOOP
+        CASE jsonb_typeof(container)
+        WHEN 'object' THEN
+            SELECT concat('{', string_agg(to_json(name) || ':' || scalar, ','), '}'),
+                   array_agg(name) FILTER (WHERE scalar = chr(1)) INTO marked, nested
+              FROM (SELECT name, idempotency._canonical_scalar(container -> name)
+                      FROM (SELECT jsonb_object_keys(container)) names (name)
+                     ORDER BY idempotency._utf16_order(name)) members (name, scalar);
+        WHEN 'array' THEN
+            SELECT concat('[', string_agg(scalar, ','), ']'),
+                   array_agg(i::text) FILTER (WHERE scalar = chr(1)) INTO marked, nested
+              FROM (SELECT i, idempotency._canonical_scalar(container -> i)
+                      FROM (SELECT generate_series(0, (SELECT jsonb_array_length(container) - 1))) places (i)
+                    OFFSET 0) elements (i, scalar);
+        ELSE
+            PERFORM idempotency._check_not_null('payload', payload IS NULL);
+            RETURN idempotency._canonical_scalar(payload);
+        END CASE;
+
+        IF top IS NULL THEN
+            IF nested IS NULL THEN
+                RETURN marked;
+            END IF;
+            top := 0;
+            depth := 1;
+        END IF;
+
+        IF nested IS NULL THEN
+            written := array_append(written, marked);
+        ELSIF depth = 1000 THEN
+            RAISE program_limit_exceeded USING
+                MESSAGE = 'payload is nested too deeply', DETAIL = 'The limit is 1000 levels.';
+        ELSE
+            parts := string_to_array(marked, chr(1));
+            FOR i IN REVERSE cardinality(parts) .. 1 LOOP
+                top := top + 1;
+                texts[top] := parts[i];
+                containers[top] := container #> ARRAY[nested[i]];
+                depths[top] := depth + 1;
+            END LOOP;
+        END IF;
+
+        LOOP
+            IF top = 0 THEN
+                RETURN array_to_string(written, '');
+            END IF;
+            written := array_append(written, texts[top]);
+            container := containers[top];
+            depth := depths[top];
+            top := top - 1;
+            EXIT WHEN container IS NOT NULL;
+        END LOOP;
+    END LOOP;
+END $$;
+
+COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
+COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a member name';
+COMMENT ON FUNCTION idempotency._canonical_scalar IS 'internal: a scalar as canonical_json() writes it';
+COMMENT ON FUNCTION idempotency._canonical IS 'internal: the work of canonical_json()';
+
+-- These three are SECURITY DEFINER only to reach the internal functions.
+
+CREATE OR REPLACE FUNCTION idempotency.canonical_json(payload jsonb)
+    RETURNS text IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN idempotency._canonical(payload);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.fingerprint(payload jsonb, ignore text[] DEFAULT '{}')
+    RETURNS bytea IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF cardinality(ignore) > 0 AND jsonb_typeof(payload) = 'object' THEN
+        payload := payload - ARRAY(SELECT unnest(ignore));
+    END IF;
+    RETURN sha256(convert_to(idempotency._canonical(payload), 'UTF8'));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
+    RETURNS uuid IMMUTABLE PARALLEL SAFE
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    message bytea := '';
+    part bytea;
+    digest bytea;
+BEGIN
+    PERFORM idempotency._check_key(scope, key), idempotency._check_text('step', step, 0);
+    FOREACH part IN ARRAY ARRAY[convert_to(scope, 'UTF8'), convert_to(key, 'UTF8'), convert_to(step, 'UTF8')] LOOP
+        message := message || int4send(octet_length(part)) || part;
+    END LOOP;
+
+    digest := substr(sha256(message), 1, 16);
+    digest := set_byte(digest, 6, get_byte(digest, 6) & 15 | 128);  -- version 8
+    digest := set_byte(digest, 8, get_byte(digest, 8) & 63 | 128);  -- RFC 9562's variant
+    RETURN encode(digest, 'hex')::uuid;
+END $$;
+
+-- fingerprint_request(), as docs/fingerprints.md defines it.  Bytes are handled
+-- as text in encode()'s "escape" form, which is ASCII in every database.
+
+CREATE OR REPLACE FUNCTION idempotency._counted(value bytea) RETURNS bytea IMMUTABLE
+    RETURN int4send(length(value)) || value;
+
+CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    IF strpos(escaped, '%') = 0 THEN
+        RETURN decode(escaped, 'escape');
+    END IF;
+    RETURN (SELECT string_agg(CASE WHEN n = 1 THEN decode(part, 'escape')
+                                   WHEN part !~ '^[0-9a-fA-F]{2}' THEN decode('%' || part, 'escape')
+                                   ELSE decode(left(part, 2), 'hex') || decode(substr(part, 3), 'escape')
+                              END, '' ORDER BY n)
+              FROM string_to_table(escaped, '%') WITH ORDINALITY parts (part, n));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._pairs(form bytea, ignore text[]) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    ignored bytea[] := ARRAY(SELECT convert_to(replace(replace(substr(p, 2), '~1', '/'), '~0', '~'), 'UTF8')
+                               FROM unnest(ignore) p WHERE p ~ '^/[^/]*$');
+BEGIN
+    RETURN (SELECT coalesce(string_agg(idempotency._counted(name) || idempotency._counted(value), '' ORDER BY name, n), '')
+              FROM (SELECT idempotency._url_decode(split_part(pair, '=', 1)),
+                           idempotency._url_decode(substr(pair, strpos(pair || '=', '=') + 1)), n
+                      FROM string_to_table(replace(encode(form, 'escape'), '+', ' '), '&') WITH ORDINALITY sent (pair, n)
+                     WHERE pair <> '' OFFSET 0) pairs (name, value, n)
+             WHERE name <> ALL (ignored));
+END $$;
+
+-- Where the database is not in UTF-8, jsonb cannot hold every character.  There
+-- each byte from DEL up becomes DEL and its three octal digits.  The bytes EE
+-- and EF become FE and FF, so that names keep their order in UTF-16.
+CREATE OR REPLACE FUNCTION idempotency._to_ascii(utf8 bytea) RETURNS text IMMUTABLE
+    RETURN replace(replace(replace(replace(replace(replace(encode(utf8, 'escape'),
+        E'\\\\', E'\\134'), E'\x7f', E'\\177'), E'\\356', E'\\376'), E'\\357', E'\\377'), E'\\', E'\x7f'), E'\x7f134', E'\\');
+
+CREATE OR REPLACE FUNCTION idempotency._from_ascii(ascii text) RETURNS bytea IMMUTABLE
+    RETURN decode(replace(replace(replace(replace(ascii,
+        E'\\', E'\\\\'), E'\x7f', E'\\'), E'\\376', E'\\356'), E'\\377', E'\\357'), 'escape');
+
+-- The same for JSON, whose escapes can stand for such characters too.
+CREATE OR REPLACE FUNCTION idempotency._json_to_ascii(utf8 bytea) RETURNS text
+    IMMUTABLE LANGUAGE sql AS $$
+    SELECT string_agg(CASE WHEN c >= 127 AND c NOT BETWEEN 55296 AND 57343 THEN idempotency._to_ascii(btrim(int8send(
+               CASE WHEN c = 127 THEN 64 WHEN c < 2048 THEN 49280 WHEN c < 65536 THEN 14712960 ELSE 4034953344 END
+               + CASE WHEN c = 127 THEN 63 ELSE c % 64 + c / 64 % 64 * 256 + c / 4096 % 64 * 65536 + c / 262144 * 16777216 END),
+               decode('00', 'hex'))) ELSE m[1] END, '' ORDER BY n)
+      FROM regexp_matches(idempotency._to_ascii(utf8),
+               $r$(\\u([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|\\u([0-9a-fA-F]{4})|\\.{0,1}|[^\\]+)$r$,
+               'g') WITH ORDINALITY tokens (m, n),
+           coalesce(('x' || m[4])::bit(16)::integer,
+                    ('x' || m[2])::bit(16)::integer % 1024 * 1024 + ('x' || m[3])::bit(16)::integer % 1024 + 65536) c
+$$;
+
+-- JSON text in canonical form, or NULL if it is refused.
+CREATE OR REPLACE FUNCTION idempotency._canonical_text(body bytea, ignore text[]) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    native boolean := getdatabaseencoding() = 'UTF8';
+    source text;
+    payload jsonb;
+    pointer text;
+    step text;
+    path text[];
+    parent jsonb;
+BEGIN
+    BEGIN
+        source := CASE WHEN native THEN convert_from(body, 'UTF8')
+                       ELSE idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8')) END;
+        -- Count the levels first, or max_stack_depth would decide.  Escapes go
+        -- before strings do, so that only one quote can be left without its twin.
+        IF length(body) > 1000 THEN
+            PERFORM FROM (SELECT sum(length(opened) - 1) OVER (ROWS UNBOUNDED PRECEDING)
+                            FROM string_to_table(translate(regexp_replace(replace(replace(source, E'\\\\', ''), E'\\"', ''),
+                                     '"[^"]*"|[^]["{}]+', '', 'g'), '{}', '[]'), ']') opened) levels
+             WHERE sum >= 1000 LIMIT 1;
+            IF FOUND THEN
+                RETURN NULL;
+            END IF;
+        END IF;
+        -- Only PostgreSQL 16 and later take this exponent, and none takes the next.
+        IF strpos(source, '1073741823') > 0 THEN
+            payload := replace(source, '1073741823', '1073741824');
+        END IF;
+        payload := source;
+    EXCEPTION WHEN data_exception THEN
+        RETURN NULL;
+    END;
+
+    <<pointers>>
+    FOREACH pointer IN ARRAY ignore LOOP
+        path := '{}';
+        FOREACH step IN ARRAY (string_to_array(pointer, '/'))[2:] LOOP
+            parent := payload #> path;
+            -- The operators take more for an index than a pointer does.
+            CONTINUE pointers WHEN jsonb_typeof(parent) = 'array' AND step !~ '^(0|[1-9][0-9]*)$';
+            step := replace(replace(step, '~1', '/'), '~0', '~');
+            path := path || CASE WHEN native THEN step ELSE idempotency._to_ascii(convert_to(step, 'UTF8')) END;
+        END LOOP;
+        IF pointer <> '' AND payload #> path IS NOT NULL THEN
+            payload := CASE jsonb_typeof(parent) WHEN 'array' THEN jsonb_set(payload, path, 'null') ELSE payload #- path END;
+        END IF;
+    END LOOP;
+
+    source := idempotency._canonical(payload);
+    RETURN CASE WHEN native THEN convert_to(source, 'UTF8') ELSE idempotency._from_ascii(source) END;
+END $$;
+
+-- Not parallel safe, because it catches errors.
+CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
+        body bytea, content_type text DEFAULT NULL, target text DEFAULT '', ignore text[] DEFAULT '{}')
+    RETURNS bytea IMMUTABLE
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    type text COLLATE "C" := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
+    pointer text;
+    n integer := 0;
+    boundary bytea;
+    kind bytea;
+    content bytea;
+    sent bytea := convert_to(target, 'UTF8');
+    mark integer := position(decode('3f', 'hex') IN sent || decode('3f', 'hex'));
+BEGIN
+    IF target IS NULL THEN
+        PERFORM idempotency._check_not_null('target', true);
+    END IF;
+    ignore := coalesce(ignore, '{}');
+    FOREACH pointer IN ARRAY ignore LOOP
+        n := n + 1;
+        IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+            RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
+                HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
+        END IF;
+    END LOOP;
+
+    IF type LIKE 'multipart/%' THEN
+        boundary := convert_to(btrim((regexp_match(content_type COLLATE "C" || ';',
+                                      E';[ \t]*boundary[ \t]*(=([^;]*))*;', 'i'))[2], E' \t"'), 'UTF8');
+        IF length(body) BETWEEN 1 AND 134217728 AND length(boundary) BETWEEN 1 AND 255
+           AND position(E'\n' IN boundary) = 0 THEN
+            kind := 'm';
+            -- A line feed in front lets the first line be a delimiter.  Every piece but
+            -- the last gets back the one that ended it, and that first one is dropped.
+            SELECT string_agg(idempotency._counted(piece), '' ORDER BY place) INTO content
+              FROM (SELECT substr(decode(part || CASE WHEN lead(true) OVER () THEN E'\n' ELSE '' END, 'escape'),
+                                  1 + (place = 1)::integer), place
+                      FROM string_to_table(E'\n' || encode(body, 'escape'), E'\n--' || encode(boundary, 'escape'))
+                           WITH ORDINALITY parts (part, place)) pieces (piece, place);
+        END IF;
+    ELSIF length(body) BETWEEN 1 AND 33554432 THEN
+        IF type = 'application/json' OR type LIKE '%+json' THEN
+            kind := 'j';
+            content := idempotency._canonical_text(
+                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END,
+                ignore COLLATE "C");
+            IF content IS NOT NULL AND target COLLATE "C" = '' THEN
+                RETURN sha256(content);
+            END IF;
+        ELSIF type = 'application/x-www-form-urlencoded' THEN
+            kind := 'f';
+            content := idempotency._pairs(body, ignore COLLATE "C");
+        END IF;
+    END IF;
+
+    RETURN sha256(decode('00', 'hex') || CASE WHEN content IS NULL THEN 'b' ELSE kind END
+                  || sha256(coalesce(content, body, '')) || idempotency._counted(substr(sent, 1, mark - 1))
+                  || CASE WHEN mark < length(sent) THEN idempotency._pairs(substr(sent, mark + 1), '{}') ELSE '' END);
+END $$;
+
+COMMENT ON FUNCTION idempotency.fingerprint_request IS 'the fingerprint of an HTTP request''s body, path and query';
+COMMENT ON FUNCTION idempotency._counted IS 'internal: bytes behind their length';
+COMMENT ON FUNCTION idempotency._url_decode IS 'internal: undo percent-encoding';
+COMMENT ON FUNCTION idempotency._pairs IS 'internal: a query or form in canonical form';
+COMMENT ON FUNCTION idempotency._to_ascii IS 'internal: UTF-8 spelled in ASCII';
+COMMENT ON FUNCTION idempotency._from_ascii IS 'internal: the reverse of _to_ascii()';
+COMMENT ON FUNCTION idempotency._json_to_ascii IS 'internal: JSON spelled in ASCII';
+COMMENT ON FUNCTION idempotency._canonical_text IS 'internal: JSON text in canonical form';
+
+CREATE OR REPLACE FUNCTION idempotency.import_key(
+    scope text, key text, fingerprint bytea, operation text DEFAULT '',
+    any_payload boolean DEFAULT false, state text DEFAULT 'completed',
+    result jsonb DEFAULT NULL, status integer DEFAULT NULL, body bytea DEFAULT NULL,
+    finished_at timestamptz DEFAULT NULL, ttl interval DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
+<<import_key>>
+DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    operation text COLLATE "C" := operation;
+    state text COLLATE "C" := state;
+    called_at timestamptz := clock_timestamp();
+    new_token uuid := gen_random_uuid();
+    expiry timestamptz;
+    earliest_purge timestamptz;
+BEGIN
+    PERFORM idempotency._check_request(scope, key, fingerprint, operation),
+            idempotency._check_not_null('any_payload', any_payload IS NULL),
+            idempotency._check_not_null('state', state IS NULL);
+    IF any_payload AND fingerprint IS NOT NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'fingerprint must be null with any_payload';
+    ELSIF state NOT IN ('completed', 'failed', 'in_doubt') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'state must be "completed", "failed" or "in_doubt"';
+    ELSIF state = 'in_doubt' AND num_nonnulls(result, status, body) > 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a key in doubt has no result, status or body';
+    ELSIF NOT isfinite(finished_at) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'finished_at must be finite';
+    ELSIF subject IS NOT NULL THEN
+        PERFORM idempotency._check_text('subject', subject);
+    END IF;
+    PERFORM idempotency._check_payload('result with body', result, body);
+    ttl := (idempotency._apply_policy(operation, idempotency._duration('ttl', ttl), '0')).ttl;
+    PERFORM idempotency._check_writable('import_key'), idempotency._open();
+
+    -- The old store's clock may be ahead of ours.
+    finished_at := least(finished_at, called_at);
+    expiry := finished_at + ttl;
+    earliest_purge := date_bin('1 s', expiry, timestamptz 'epoch');
+    IF state = 'in_doubt' THEN
+        state := 'processing';
+    END IF;
+    IF any_payload THEN
+        fingerprint := '';
+    END IF;
+
+    IF idempotency._expired(state, false, expiry, called_at)
+       OR EXISTS (SELECT FROM idempotency.idempotency_keys k
+                   WHERE k.scope = import_key.scope AND k.key = import_key.key
+                     AND (k.scope, k.key) >= (idempotency._by_primary_key(import_key.scope), import_key.key)
+                     AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)) THEN
+        RETURN false;
+    ELSIF NOT idempotency._announce(scope, key) THEN
+        RETURN false;
+    END IF;
+
+    -- Wait for the purge: giving up would leave the key with no record.
+    UPDATE idempotency.idempotency_keys k
+       SET operation = import_key.operation, fingerprint = import_key.fingerprint, subject = import_key.subject,
+           state = import_key.state, token = new_token, attempt = 1, takeover = false, erased = false,
+           created_at = finished_at, purge_after = earliest_purge, lease_until = finished_at, expires_at = expiry,
+           checkpoint = NULL, result = import_key.result, status = import_key.status, body = import_key.body
+     WHERE k.scope = import_key.scope AND k.key = import_key.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(import_key.scope), import_key.key)
+       AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+
+    INSERT INTO idempotency.idempotency_keys
+           (scope, key, operation, fingerprint, subject, state, token, attempt, takeover, erased,
+            created_at, purge_after, lease_until, expires_at, result, status, body)
+    VALUES (scope, key, operation, fingerprint, subject, state, new_token, 1, false, false,
+            finished_at, earliest_purge, finished_at, expiry, result, status, body)
+    ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        RETURN true;
+    ELSIF NOT idempotency._has_row(scope, key) THEN
+        PERFORM idempotency._write_was_cancelled();
+    END IF;
+    RETURN false;
+END $$;
+
+COMMENT ON FUNCTION idempotency.import_key IS 'carry over a key from another store';
+
+-- Counters that survive a rollback and make no row hot need shared memory, so
+-- the views answer as those of an extension that was not preloaded.
+
+CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
+    LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'the portable edition has no counters',
+        HINT = 'Counters need the extension pg_idempotency in shared_preload_libraries.';
+END $$;
+
+COMMENT ON FUNCTION idempotency._no_counters IS 'internal: explain that this edition has no counters';
+
+CREATE OR REPLACE FUNCTION idempotency._counters(
+    OUT operation text, OUT acquired bigint, OUT replayed bigint, OUT in_progress bigint,
+    OUT mismatched bigint, OUT in_doubt bigint, OUT takeovers bigint, OUT completed bigint,
+    OUT failed bigint, OUT released bigint, OUT stale_tokens bigint, OUT late_retries bigint,
+    OUT total_finish_time interval, OUT max_finish_time interval,
+    OUT total_replay_age interval, OUT max_replay_age interval, OUT last_ttl interval,
+    OUT replay_age_histogram bigint[], OUT stats_reset timestamptz)
+    RETURNS SETOF record ROWS 50
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._no_counters();
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.stats_reset() RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM idempotency._no_counters();
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._worker_status(
+    OUT preloaded boolean, OUT last_purge_at timestamptz, OUT purged bigint, OUT last_error text)
+    RETURN (false, NULL::timestamptz, NULL::bigint, NULL::text);
+
+-- What only release 1.0 calls.  One of its calls may be running when an update commits.
+
+CREATE OR REPLACE FUNCTION idempotency._next_attempt(
+    call text, old idempotency._record, request idempotency._record,
+    ttl interval, lease interval, at timestamptz)
+    RETURNS idempotency._record LANGUAGE sql AS $$
+    SELECT idempotency._apply_acquire(call, old, request, ttl, lease, at)
+$$;
+
+COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: for calls of release 1.0';
+
+-- Plain SQL, so that erasing by subject uses an index on it if there is one.
+CREATE OR REPLACE FUNCTION idempotency.erase(scope text, key text DEFAULT NULL, subject text DEFAULT NULL)
+    RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<erase>>
+DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    subject text COLLATE "C" := subject;
+    called_at timestamptz := clock_timestamp();
+    erased_rows bigint;
+BEGIN
+    PERFORM idempotency._check_text('scope', scope);
+    IF (key IS NULL) = (subject IS NULL) THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'exactly one of key and subject must be given';
+    END IF;
+    PERFORM idempotency._check_text(CASE WHEN key IS NULL THEN 'subject' ELSE 'key' END,
+                                    coalesce(key, subject));
+
+    -- An expired record is absent to every caller, but the person's data is
+    -- still in it until the purge comes by.  This goes first, so that the update
+    -- finds a record that a concurrent writer brought back to life.
+    DELETE FROM idempotency.idempotency_keys k
+     WHERE k.scope = erase.scope
+       AND (erase.key IS NULL
+            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
+       AND (erase.subject IS NULL OR k.subject = erase.subject)
+       AND idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
+
+    UPDATE idempotency.idempotency_keys k
+       SET erased = true, fingerprint = NULL, subject = NULL,
+           checkpoint = NULL, result = NULL, body = NULL
+     WHERE k.scope = erase.scope
+       AND (erase.key IS NULL
+            OR (k.key = erase.key AND (k.scope, k.key) >= (idempotency._by_primary_key(erase.scope), erase.key)))
+       AND (erase.subject IS NULL OR k.subject = erase.subject)
+       AND NOT k.erased
+       AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
+    GET DIAGNOSTICS erased_rows = ROW_COUNT;
+
+    RETURN erased_rows;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.inspect(scope text, key text)
+    RETURNS SETOF idempotency.key_record ROWS 1
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<inspect>>
+DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    called_at timestamptz := clock_timestamp();
+BEGIN
+    PERFORM idempotency._check_key(scope, key);
+
+    RETURN QUERY
+    SELECT k.scope, k.key, k.operation, k.state, k.in_doubt, k.erased, k.attempt, k.subject,
+           k.status, k.result, k.body, k.checkpoint, k.created_at, k.lease_until,
+           CASE WHEN NOT k.in_doubt THEN k.expires_at END
+      FROM (SELECT *, idempotency._in_doubt(state, takeover, lease_until, called_at) AS in_doubt
+              FROM idempotency.idempotency_keys) k
+     WHERE k.scope = inspect.scope AND k.key = inspect.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(inspect.scope), inspect.key)
+       AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at);
+END $$;
+
+COMMENT ON FUNCTION idempotency.inspect IS 'what happened to a key, without its request';
+
+-- Candidates are read without locks and then taken one at a time, because Citus
+-- can lock rows only in one shard per statement.  A cursor is planned for its
+-- first rows, so an index on the keys in doubt is read no further than needed.
+CREATE OR REPLACE FUNCTION idempotency.recover_next(
+    operation text DEFAULT NULL, max_keys integer DEFAULT 1, lease interval DEFAULT NULL)
+    RETURNS SETOF idempotency.recovered_key ROWS 10
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+    candidates NO SCROLL CURSOR FOR
+        SELECT k.scope, k.key, k.token, k.lease_until FROM idempotency.idempotency_keys k
+         WHERE idempotency._in_doubt(k.state, k.takeover, k.lease_until, called_at)
+           AND (recover_next.operation IS NULL OR k.operation = recover_next.operation COLLATE "C")
+         ORDER BY k.lease_until;
+    seen_scope text COLLATE "C";
+    seen_key text COLLATE "C";
+    seen_token uuid;
+    seen_lease timestamptz;
+    taken idempotency.recovered_key;
+BEGIN
+    PERFORM idempotency._check_text('operation', coalesce(operation, ''), 0),
+            idempotency._check_not_null('max_keys', max_keys IS NULL);
+    IF max_keys <= 0 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'max_keys must be positive';
+    END IF;
+    PERFORM idempotency._duration('lease', lease), idempotency._check_writable('recover_next'),
+            idempotency._open();
+
+    -- Before PostgreSQL 16 it would take its variable's name, which the caller may be using.
+    candidates := NULL;
+    OPEN candidates;
+    WHILE max_keys > 0 LOOP
+        FETCH candidates INTO seen_scope, seen_key, seen_token, seen_lease;
+        EXIT WHEN NOT FOUND;
+
+        -- Pass over a key that is locked, or has moved on since it was read.
+        SELECT k.scope, k.key, k.operation, NULL, NULL, k.subject, k.checkpoint, k.erased, k.created_at
+          INTO taken FROM idempotency.idempotency_keys k
+         WHERE k.scope = seen_scope AND k.key = seen_key AND k.token = seen_token AND k.lease_until = seen_lease
+           AND (k.scope, k.key) >= (idempotency._by_primary_key(seen_scope), seen_key)
+           FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND;
+
+        SELECT r.token, r.attempt INTO taken.token, taken.attempt
+          FROM idempotency.recover(seen_scope, seen_key, lease) r WHERE r.outcome = 'acquired';
+        CONTINUE WHEN NOT FOUND;
+
+        RETURN NEXT taken;
+        max_keys := max_keys - 1;
+    END LOOP;
+    CLOSE candidates;
+END $$;
+
+COMMENT ON FUNCTION idempotency.recover_next IS 'recover() the keys that have been in doubt longest';
+
+CREATE OR REPLACE FUNCTION idempotency.forget(scope text, key text) RETURNS boolean
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<forget>>
+DECLARE
+    scope text COLLATE "C" := scope;
+    key text COLLATE "C" := key;
+    called_at timestamptz := clock_timestamp();
+    was_live boolean;
+    rest idempotency.claim_result;
+BEGIN
+    PERFORM idempotency._check_key(scope, key), idempotency._check_writable('forget'), idempotency._open();
+
+    -- The delete may wait for a retry that is running.  Its result must stay, so
+    -- only the attempt that had ended before the wait is deleted.
+    DELETE FROM idempotency.idempotency_keys k
+     WHERE k.scope = forget.scope AND k.key = forget.key
+       AND (k.scope, k.key) >= (idempotency._by_primary_key(forget.scope), forget.key)
+       AND k.token = (SELECT k.token FROM idempotency.idempotency_keys k
+                       WHERE k.scope = forget.scope AND k.key = forget.key
+                         AND (k.scope, k.key) >= (idempotency._by_primary_key(forget.scope), forget.key))
+       AND (k.state <> 'processing' OR idempotency._expired(k.state, k.takeover, k.expires_at, called_at))
+    RETURNING k.expires_at > called_at INTO was_live;
+    IF FOUND THEN
+        RETURN was_live;
+    END IF;
+
+    -- Unlike a query, verify() sees a claim that has not committed.
+    SELECT * INTO rest FROM idempotency.verify(scope, key, NULL);
+    IF rest.outcome <> 'available' OR rest.state IS NOT NULL THEN
+        RAISE SQLSTATE 'ID003' USING
+            MESSAGE = 'key is not finished',
+            DETAIL = CASE WHEN rest.state = 'processing' AND rest.expires_at IS NULL THEN 'It is in doubt.'
+                          WHEN rest.state <> 'processing' THEN 'A request has just acquired it.'
+                          ELSE 'It is in progress.' END,
+            HINT = 'Let it finish, or settle it with idempotency.recover(), and look at it again.';
+    END IF;
+    RETURN false;
+END $$;
+
+COMMENT ON FUNCTION idempotency.forget IS 'delete a finished or released record, so that its key runs again';
+
+-- Whoever finishes a key waits for its row.  So the first pass takes the finished
+-- records, which are nearly all, and the second locks the few others only briefly.
+--
+-- purge_after must stay a lower bound of the expiry, and a running attempt may
+-- end at once.  The sums are done in UTC because Citus allows only immutable
+-- functions of a column in an UPDATE.
+CREATE OR REPLACE FUNCTION idempotency.retain(operation text, ttl interval, scope text DEFAULT NULL)
+    RETURNS bigint
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan AS $$
+<<retain>>
+DECLARE
+    operation text COLLATE "C" := operation;
+    scope text COLLATE "C" := scope;
+    finished_only boolean;
+    began_at timestamptz;
+    raised bigint;
+    total bigint := 0;
+BEGIN
+    PERFORM idempotency._check_text('operation', operation, 0), idempotency._check_not_null('ttl', ttl IS NULL);
+    ttl := idempotency._duration('ttl', ttl);
+    IF scope IS NOT NULL THEN
+        PERFORM idempotency._check_text('scope', scope);
+    END IF;
+    PERFORM idempotency._check_writable('retain');
+
+    FOREACH finished_only IN ARRAY '{true,false}'::boolean[] LOOP
+        began_at := clock_timestamp();
+        UPDATE idempotency.idempotency_keys k
+           SET expires_at = timezone('UTC', timezone('UTC', k.lease_until) + ttl),
+               purge_after = timezone('UTC', date_trunc('second', timezone('UTC', least(k.lease_until, began_at)) + ttl))
+         WHERE k.operation = retain.operation
+           AND (retain.scope IS NULL OR k.scope = retain.scope)
+           AND (NOT finished_only OR k.state IN ('completed', 'failed'))
+           AND k.expires_at - k.lease_until < ttl
+           AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, began_at);
+        GET DIAGNOSTICS raised = ROW_COUNT;
+        total := total + raised;
+    END LOOP;
+    RETURN total;
+END $$;
+
+COMMENT ON FUNCTION idempotency.retain IS 'raise the ttl of an operation''s live records';
+
+-- The subquery reads the wall clock once for each query.  The barrier keeps
+-- other keys from the functions in a reader's WHERE.
+CREATE OR REPLACE VIEW idempotency.in_doubt WITH (security_barrier) AS
+SELECT scope, key, operation, attempt, subject, checkpoint, erased, created_at, lease_until
+  FROM idempotency.idempotency_keys
+ WHERE idempotency._in_doubt(state, takeover, lease_until, (SELECT clock_timestamp()));
+
+CREATE OR REPLACE VIEW idempotency.stats AS
+SELECT operation, acquired, replayed, in_progress, mismatched, in_doubt, takeovers,
+       completed, failed, released, stale_tokens, late_retries,
+       total_finish_time / nullif(completed + failed, 0) AS mean_finish_time,
+       max_finish_time, max_replay_age, replay_age_histogram, stats_reset
+  FROM idempotency._counters();
+
+-- The planner drops the scan for in-doubt keys unless its columns are read.
+CREATE OR REPLACE VIEW idempotency.health AS
+SELECT worker.preloaded, worker.last_purge_at, worker.purged,
+       coalesce((SELECT statement_timestamp() - expires_at
+                   FROM idempotency.idempotency_keys
+                  WHERE purge_after <= statement_timestamp()
+                    AND idempotency._expired(state, takeover, expires_at, statement_timestamp())
+                  ORDER BY purge_after LIMIT 1), '0') AS purge_lag,
+       worker.last_error, doubts.in_doubt, doubts.oldest_in_doubt,
+       pg_total_relation_size('idempotency.idempotency_keys') AS table_size
+  FROM idempotency._worker_status() worker
+  LEFT JOIN (SELECT count(*) AS in_doubt, min(lease_until) AS oldest_in_doubt
+               FROM idempotency.in_doubt) doubts ON true;
+
+CREATE OR REPLACE VIEW idempotency.ttl_report AS
+SELECT operation, coalesce(p.ttl, c.last_ttl, idempotency._default_ttl()) AS ttl,
+       c.max_replay_age AS oldest_replay,
+       coalesce(c.replayed, 0) AS replayed, coalesce(c.late_retries, 0) AS late_retries
+  FROM idempotency._counters() c FULL JOIN idempotency.policies p USING (operation);
+
+-- A key with no payload, or one imported for any payload, equals no other.
+CREATE OR REPLACE FUNCTION idempotency.suspected_duplicates(within interval)
+    RETURNS TABLE (scope text, operation text, fingerprint bytea,
+                   earlier_key text, key text, created_at timestamptz, gap interval)
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    called_at timestamptz := clock_timestamp();
+BEGIN
+    IF suspected_duplicates.within IS NULL THEN
+        RAISE null_value_not_allowed USING MESSAGE = 'within must not be null';
+    ELSIF suspected_duplicates.within <= '0' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'within must be positive';
+    END IF;
+
+    RETURN QUERY
+    SELECT *
+      FROM (SELECT k.scope, k.operation, k.fingerprint, lag(k.key) OVER same_request, k.key,
+                   k.created_at, k.created_at - lag(k.created_at) OVER same_request AS gap
+              FROM idempotency.idempotency_keys k
+             WHERE k.fingerprint <> ''
+               AND NOT idempotency._expired(k.state, k.takeover, k.expires_at, called_at)
+            WINDOW same_request AS (PARTITION BY k.scope, k.operation, k.fingerprint
+                                    ORDER BY k.created_at, k.key)) pairs
+     WHERE pairs.gap <= suspected_duplicates.within
+     ORDER BY pairs.created_at;
+END $$;
+
+COMMENT ON VIEW idempotency.in_doubt IS 'keys whose owner went silent: settle each with recover()';
+COMMENT ON VIEW idempotency.stats IS 'counters for each operation in this database; the overflow row has a NULL operation';
+COMMENT ON VIEW idempotency.health IS 'the state of the purge and of the keys table';
+COMMENT ON VIEW idempotency.ttl_report IS 'each operation''s ttl beside how late its retries come';
+
+-- A label in Prometheus text format, which has these three escapes.
+CREATE OR REPLACE FUNCTION idempotency._label(name text, value text) RETURNS text
+    LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('%s="%s"', name,
+                  replace(replace(replace(value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n'))
+$$;
+
+COMMENT ON FUNCTION idempotency._label IS 'internal: one escaped label for metrics()';
+
+-- Every series names its database, so that the output of several databases
+-- can go through one exporter.
+CREATE OR REPLACE FUNCTION idempotency.metrics() RETURNS text
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    h idempotency.health;
+    -- The bounds of replay_age_histogram, in seconds.
+    bounds constant text[] := '{1,10,60,600,3600,21600,86400,604800,+Inf}';
+    database_label text := idempotency._label('database', current_database());
+    exposition text;
+BEGIN
+    SELECT * INTO h FROM idempotency.health;
+
+    WITH counters AS (
+        SELECT c.*,
+               database_label || ',' ||
+               coalesce(idempotency._label('operation', c.operation), 'overflow="true"') AS labels
+          FROM idempotency._counters() c
+         WHERE h.preloaded
+    ), samples (family, type, help, suffix, labels, bucket, value) AS (
+        SELECT family, type, help, '', database_label, NULL::bigint, value
+          FROM (VALUES
+            ('preloaded', 'gauge', 'Whether the purge worker and the counters are loaded.', h.preloaded::int::numeric),
+            ('last_purge_timestamp_seconds', 'gauge', 'When a purge last ran.', extract(epoch FROM h.last_purge_at)),
+            ('purged_total', 'counter', 'Expired records deleted.', h.purged),
+            ('purge_lag_seconds', 'gauge', 'How long the next record to purge has been expired.', extract(epoch FROM h.purge_lag)),
+            ('purge_failing', 'gauge', 'Whether the last visit of the purge worker failed.', (h.last_error IS NOT NULL)::int),
+            ('keys_in_doubt', 'gauge', 'Keys that wait to be settled with recover().', h.in_doubt),
+            ('oldest_in_doubt_timestamp_seconds', 'gauge', 'When the oldest of them fell in doubt.', extract(epoch FROM h.oldest_in_doubt)),
+            ('table_size_bytes', 'gauge', 'Size of the keys table with its indexes.', h.table_size)
+          ) v (family, type, help, value)
+        UNION ALL
+        SELECT family, type, help, suffix, labels, NULL, value
+          FROM counters, LATERAL (VALUES
+            ('acquired_total', 'counter', 'Claims that acquired the key.', '', acquired::numeric),
+            ('replayed_total', 'counter', 'Duplicates answered with the stored result.', '', replayed),
+            ('in_progress_total', 'counter', 'Duplicates that found the first request running.', '', in_progress),
+            ('mismatched_total', 'counter', 'Keys reused for another request.', '', mismatched),
+            ('in_doubt_total', 'counter', 'Claims that found the key in doubt.', '', in_doubt),
+            ('takeovers_total', 'counter', 'Keys taken from an owner whose lease had lapsed.', '', takeovers),
+            ('completed_total', 'counter', 'Successes stored.', '', completed),
+            ('failed_total', 'counter', 'Final errors stored.', '', failed),
+            ('released_total', 'counter', 'Keys released for another attempt.', '', released),
+            ('stale_tokens_total', 'counter', 'Calls refused because the caller was not the owner.', '', stale_tokens),
+            ('late_retries_total', 'counter', 'Claims that found an expired record.', '', late_retries),
+            ('finish_max_seconds', 'gauge', 'Longest time from claim to finish.', '', extract(epoch FROM max_finish_time)),
+            ('finish_seconds', 'summary', 'Time from claim to finish.', '_sum', extract(epoch FROM total_finish_time)),
+            ('finish_seconds', 'summary', 'Time from claim to finish.', '_count', completed + failed),
+            ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_sum', extract(epoch FROM total_replay_age)),
+            ('replay_age_seconds', 'histogram', 'Age of results when replayed.', '_count', replayed)
+          ) v (family, type, help, suffix, value)
+        UNION ALL
+        SELECT 'replay_age_seconds', 'histogram', 'Age of results when replayed.',
+               '_bucket', labels, bucket, sum(replays) OVER (PARTITION BY labels ORDER BY bucket)
+          FROM counters, unnest(replay_age_histogram) WITH ORDINALITY b (replays, bucket)
+    ), families AS (
+        SELECT family,
+               format(E'# HELP idempotency_%1$s %2$s\n# TYPE idempotency_%1$s %3$s\n', family, help, type) ||
+               string_agg(format(E'idempotency_%s%s{%s%s} %s\n', family, suffix, labels,
+                                 ',' || idempotency._label('le', bounds[bucket]), trim_scale(value)),
+                          '' ORDER BY labels COLLATE "C", bucket, suffix) AS lines
+          FROM samples
+         WHERE value IS NOT NULL
+         GROUP BY family, type, help
+    )
+    SELECT string_agg(lines, '' ORDER BY family COLLATE "C") INTO exposition FROM families;
+
+    RETURN exposition;
+END $$;
+
+-- Levels overlap, so revoking one must know which others a role was given.
+-- That is recorded as a privilege on a column of this empty view: unlike a
+-- table of roles, it follows renames, dumps and DROP OWNED by itself.
+CREATE OR REPLACE VIEW idempotency._levels AS
+SELECT true AS application, true AS monitor, true AS operator, true AS support, true AS reconciler WHERE false;
+
+CREATE OR REPLACE VIEW idempotency.access AS
+SELECT acl.grantee::regrole AS role, attname::text AS level
+  FROM pg_attribute, aclexplode(attacl) acl
+ WHERE attrelid = 'idempotency._levels'::regclass;
+
+-- What the levels allow, and the release that added it.  An operator has all.
+CREATE OR REPLACE FUNCTION idempotency._rights()
+    RETURNS TABLE (levels text[], since text, privilege text) STABLE
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT levels::text[] || '{operator}', since, format('%s idempotency.%I', coalesce(action, 'EXECUTE ON FUNCTION'), name)
+      FROM (VALUES
+        ('{application}',            '1.0', NULL, '{claim,_claim,verify,first_time}'),
+        ('{application,reconciler}', '1.0', NULL, '{complete,fail,release,checkpoint,extend}'),
+        ('{application}',            '1.1', NULL, '{first_time_batch,run}'),
+        -- Only the portable run() has parts, which it calls with its caller's rights.
+        ('{application}',            '1.1', NULL, ARRAY(
+            SELECT proname::text FROM pg_proc
+             WHERE pronamespace = 'idempotency'::regnamespace AND starts_with(proname, '_run_'))),
+        ('{monitor}',                '1.0', NULL, '{metrics,_counters,_worker_status,_default_ttl}'),
+        ('{monitor}',                '1.0', 'SELECT ON', '{stats,health,ttl_report}'),
+        ('{support,reconciler}',     '1.0', 'SELECT ON', '{in_doubt}'),
+        ('{support,reconciler}',     '1.1', NULL, '{inspect}'),
+        ('{reconciler}',             '1.0', NULL, '{recover}'),
+        ('{reconciler}',             '1.1', NULL, '{recover_next}'),
+        ('{}',                       '1.0', NULL, '{erase,purge,suspected_duplicates,stats_reset}'),
+        ('{}',                       '1.1', NULL, '{forget,retain,import_key}'),
+        ('{}',                       '1.0', 'SELECT ON', '{access}'),
+        ('{}',                       '1.0', 'SELECT, INSERT, UPDATE, DELETE ON', '{policies}')
+      ) v (levels, since, action, names), unnest(names) name
+$$;
+
+-- Record a level as given or taken, then make the role's privileges match.
+CREATE OR REPLACE FUNCTION idempotency._set_access(role regrole, level text, wanted boolean) RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    held text[];
+    item record;
+    wider text;
+BEGIN
+    IF role IS NULL OR level IS NULL THEN
+        RAISE null_value_not_allowed USING
+            MESSAGE = format('%s must not be null', CASE WHEN role IS NULL THEN 'role' ELSE 'level' END);
+    ELSIF NOT EXISTS (SELECT FROM pg_roles WHERE oid = role) THEN
+        RAISE undefined_object USING MESSAGE = format('role with OID %s does not exist', role::oid);
+    END IF;
+    level := lower(btrim(level) COLLATE "C");
+    IF level NOT IN ('application', 'monitor', 'support', 'reconciler', 'operator') THEN
+        RAISE invalid_parameter_value USING
+            MESSAGE = format('unknown access level %s', to_json(level)),
+            HINT = 'The levels are "application", "monitor", "support", "reconciler" and "operator".';
+    END IF;
+    IF role = (SELECT relowner FROM pg_class WHERE oid = 'idempotency._levels'::regclass) THEN
+        RAISE NOTICE 'role % owns pg_idempotency and always has every right', role;
+        RETURN;
+    END IF;
+
+    EXECUTE format(CASE WHEN wanted THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
+                   format('SELECT (%I) ON idempotency._levels', level), role);
+    held := ARRAY(SELECT a.level FROM idempotency.access a WHERE a.role = _set_access.role);
+
+    FOR item IN SELECT * FROM idempotency._rights() LOOP
+        EXECUTE format(CASE WHEN held && item.levels THEN 'GRANT %s TO %s' ELSE 'REVOKE %s FROM %s' END,
+                       item.privilege, role);
+    END LOOP;
+
+    wider := CASE WHEN 'operator' = ANY (held) THEN 'operator'
+                  WHEN 'reconciler' = ANY (held) AND level = 'support' THEN 'reconciler' END;
+    IF NOT wanted AND wider IS NOT NULL THEN
+        RAISE WARNING 'role % keeps these rights through level "%"', role, wider;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency.grant_access(role regrole, level text) RETURNS void
+    LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, true)';
+
+CREATE OR REPLACE FUNCTION idempotency.revoke_access(role regrole, level text) RETURNS void
+    LANGUAGE sql AS 'SELECT idempotency._set_access(role, level, false)';
+
+-- An update script cannot do this: what an extension's script grants counts as
+-- part of the extension, and pg_dump leaves it out.  Nor can _set_access(),
+-- which would undo what was granted or revoked by hand.
+CREATE OR REPLACE FUNCTION idempotency.update_access() RETURNS void
+    LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT DISTINCT format('GRANT %s TO %s', privilege, role)
+          FROM idempotency.access JOIN idempotency._rights() ON level = ANY (levels)
+         WHERE since <> '1.0'
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END $$;
+
+COMMENT ON FUNCTION idempotency.update_access IS 'give each role the calls that its levels have gained';
+COMMENT ON FUNCTION idempotency._rights IS 'internal: what each access level allows';
+COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record the access levels';
+COMMENT ON VIEW idempotency.access IS 'the levels given with grant_access()';
+
+COMMENT ON FUNCTION idempotency.claim IS 'acquire a key, or learn why the request must not run';
+COMMENT ON FUNCTION idempotency.verify IS 'what claim() would answer, without writing';
+COMMENT ON FUNCTION idempotency.recover IS 'take over a key that is in doubt, to settle it';
+COMMENT ON FUNCTION idempotency.first_time IS 'claim and complete a key at once; false for a duplicate';
+COMMENT ON FUNCTION idempotency.complete IS 'store the owner''s successful result';
+COMMENT ON FUNCTION idempotency.fail IS 'store the owner''s final error';
+COMMENT ON FUNCTION idempotency.release IS 'give a key up because nothing happened';
+COMMENT ON FUNCTION idempotency.checkpoint IS 'save the owner''s progress for a later attempt';
+COMMENT ON FUNCTION idempotency.extend IS 'renew the owner''s lease and return its deadline';
+COMMENT ON FUNCTION idempotency.purge IS 'delete up to max_rows expired records';
+COMMENT ON FUNCTION idempotency.erase IS 'remove the payload of one key, or of all keys of a subject';
+COMMENT ON FUNCTION idempotency.fingerprint IS 'SHA-256 of canonical_json(), less the ignored top-level members';
+COMMENT ON FUNCTION idempotency.canonical_json IS 'RFC 8785 form of a JSON value, with exact numbers';
+COMMENT ON FUNCTION idempotency.derive_key IS 'a UUID for a downstream call, the same on every attempt';
+COMMENT ON FUNCTION idempotency.suspected_duplicates IS 'equal requests sent close together under different keys';
+COMMENT ON FUNCTION idempotency.metrics IS 'counters and health in Prometheus text format';
+COMMENT ON FUNCTION idempotency.stats_reset IS 'clear this database''s counters';
+COMMENT ON FUNCTION idempotency.grant_access IS 'give a role the level application, monitor, support, reconciler or operator';
+COMMENT ON FUNCTION idempotency.revoke_access IS 'take a level from a role';
+COMMENT ON FUNCTION idempotency._claim IS 'internal: claim() with its defaults, answering in binary, for libpgidem';
+COMMENT ON FUNCTION idempotency._set_access IS 'internal: the work of grant_access() and revoke_access()';
+COMMENT ON FUNCTION idempotency._check_text IS 'internal: refuse a null, empty or over-long argument';
+COMMENT ON FUNCTION idempotency._counters IS 'internal: the counters behind the view stats';
+COMMENT ON FUNCTION idempotency._worker_status IS 'internal: the purge status behind the view health';
+COMMENT ON FUNCTION idempotency._default_ttl IS 'internal: the setting idempotency.default_ttl';
+
+-- Give each new object the owner of the rest, whoever runs an update, and close
+-- it to others, whatever ALTER DEFAULT PRIVILEGES has handed out.
+--
+-- Older objects get no GRANT or REVOKE at all.  In an extension's script either
+-- would make all their privileges initial ones, which pg_dump leaves out.
+DO $$
+DECLARE
+    owner regrole := (SELECT proowner FROM pg_proc WHERE oid = 'idempotency.erase(text, text, text)'::regprocedure);
+    -- These compute from their arguments alone.
+    open_to_all constant name[] :=
+        '{api_version,fingerprint,fingerprint_request,canonical_json,derive_key,_in_doubt,_expired}';
+    new record;
+BEGIN
+    FOR new IN
+        SELECT o.type, o.identity, p.proname,
+               ARRAY(SELECT DISTINCT grantee::regrole::text FROM aclexplode(coalesce(proacl, relacl))
+                      WHERE grantee NOT IN (0, owner)) || '{PUBLIC}' AS grantees
+          FROM pg_depend
+               LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (classid, objid)
+               LEFT JOIN pg_class c ON (c.tableoid, c.oid) = (classid, objid),
+               pg_identify_object(classid, objid, 0) o
+         WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'idempotency'::regnamespace
+           AND o.type IN ('function', 'table', 'view', 'type')
+           AND (classid, objid)::text <> ALL (current_setting('pg_idempotency.existing')::text[])
+    LOOP
+        IF pg_get_userbyid(owner) <> current_user THEN
+            EXECUTE format('ALTER %s %s OWNER TO %s', new.type, new.identity, owner);
+        END IF;
+        CONTINUE WHEN new.type = 'type';
+        EXECUTE format('REVOKE ALL ON %s %s FROM %s', replace(new.type, 'view', 'table'), new.identity,
+                       array_to_string(new.grantees, ', '));
+        IF new.proname = ANY (open_to_all) THEN
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO PUBLIC', new.identity);
+        END IF;
+    END LOOP;
+END $$;
+
+IF installed IS NOT NULL THEN
+-- Update only.
+
+-- On Citus the calls are altered to run with their caller's rights, and callers
+-- are granted the internal functions (docs/citus.md).  Replacing a function has
+-- undone the first, and the second must reach the new internals, or every
+-- claim would fail from the moment that this commits.
+DECLARE
+    command text;
+BEGIN
+    FOR command IN
+        SELECT format('ALTER FUNCTION %s SECURITY INVOKER', oid::regprocedure)
+          FROM pg_proc WHERE oid = ANY (invokers) AND prosecdef
+        UNION ALL
+        SELECT format('GRANT EXECUTE ON FUNCTION %s TO %s', new.oid::regprocedure,
+                      coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+          FROM pg_proc new, pg_proc old, aclexplode(old.proacl)
+         WHERE old.oid = 'idempotency._request'::regproc AND grantee <> old.proowner
+           AND new.pronamespace = old.pronamespace AND starts_with(new.proname, '_') AND NOT new.prosecdef
+           AND (new.tableoid, new.oid)::text <> ALL (current_setting('pg_idempotency.existing')::text[])
+    LOOP
+        EXECUTE command;
+    END LOOP;
+END;
+
+RAISE NOTICE 'updated pg_idempotency from % to 1.1', installed
+    USING HINT = 'Call idempotency.update_access() to give each role the new calls of its levels.';
+END IF;
+
+PERFORM set_config('search_path', callers_path, true);
+
+END $install$;
+
