@@ -8,10 +8,11 @@ export PG_CONFIG
 # Each test/GROUP/NAME with a "run" script is a suite, unless it is one of the
 # long jobs that have a target of their own.
 JOBS = demo serve soak bench fuzz sanitize
-SUITES ?= $(filter-out $(JOBS) $(NOT_FOR_SERVER),$(notdir $(patsubst %/run,%,$(wildcard test/*/*/run))))
+ALL_SUITES = $(filter-out $(JOBS),$(notdir $(patsubst %/run,%,$(wildcard test/*/*/run))))
 
-# These suites test Debian's packages, which fit no other build of the server.
-NOT_FOR_SERVER = $(if $(filter-out /usr/lib/postgresql/%,$(shell $(PG_CONFIG) --bindir 2>/dev/null)),cron package)
+# Suites run side by side.  The longest start first, so that none is left to run alone at the end.
+LONGEST = node python faults java tap package languages bench-smoke
+SUITES ?= $(filter $(ALL_SUITES),$(LONGEST)) $(filter-out $(LONGEST),$(ALL_SUITES))
 
 all install installcheck uninstall:
 	$(MAKE) -C extension $@
