@@ -36,18 +36,37 @@ export class MismatchError extends IdempotencyError {}
 /** The database has no pg_idempotency. */
 export class NotInstalledError extends IdempotencyError {}
 
-/** The database has a release that lacks this call. */
+/** The database has an older release than this package needs. */
 export class UpdateRequiredError extends IdempotencyError {}
 
-/** The SQLSTATE of an error that the server sent. */
+interface ServerError extends Error {
+  code: string;
+  position?: string;
+  where?: string;
+}
+
+/** How many causes deep an ORM may have put the driver's error. */
+const MAX_WRAPPERS = 5;
+
+/** The error that the server sent, which may be the cause of ours or of an ORM's. */
+export function serverError(error: unknown, depth = MAX_WRAPPERS): ServerError | undefined {
+  if (!(error instanceof Error) || error instanceof ConnectionError || error instanceof OutcomeUnknownError || depth === 0) return undefined;
+  return 'severity' in error && 'code' in error ? (error as ServerError) : serverError(error.cause, depth - 1);
+}
+
 export function sqlstate(error: unknown): string | undefined {
-  return error instanceof Error && 'severity' in error && 'code' in error ? String(error.code) : undefined;
+  return serverError(error)?.code;
 }
 
 /** Whether the transaction only lost a race, and may succeed if it is run again. */
 export function isConflict(error: unknown): boolean {
-  const code = sqlstate(error);
-  return code === '40001' || code === '40P01';
+  // Prisma keeps no cause.  It has a code of its own for this, and for raw queries the adapter's error.
+  const { code, meta } = Object(error) as { code?: unknown; meta?: { driverAdapterError?: { cause?: { originalCode?: string } } } };
+  return code === 'P2034' || ['40001', '40P01'].includes(sqlstate(error) ?? meta?.driverAdapterError?.cause?.originalCode ?? '');
+}
+
+export function isDisconnection(error: unknown): boolean {
+  return error instanceof ConnectionError || error instanceof OutcomeUnknownError;
 }
 
 const BY_SQLSTATE: Record<string, typeof IdempotencyError | undefined> = {
@@ -63,26 +82,41 @@ const BY_SQLSTATE: Record<string, typeof IdempotencyError | undefined> = {
   54001: TooLargeError,
 };
 
-/** The innermost context of an error that is not from a trigger, or from the work of `run`. */
-const OUR_CONTEXT = /^.*(?:\bidempotency\.|\bparameter \$)/;
-
 /** Gives its type to an error that one of our own statements met. */
 export function translate(error: unknown): unknown {
-  const code = sqlstate(error);
-  if (code === undefined) return error;
-
-  const { message, where } = error as Error & { where?: string };
+  const { code = '', message, position } = serverError(error) ?? {};
   const options = { cause: error };
-  if (code === '3F000' && !where && /\bidempotency\b/.test(message)) {
-    return new NotInstalledError('pg_idempotency is not installed in this database: call install(pool)', options);
-  }
-  if (code === '42883' && !where && /\bidempotency\./.test(message)) {
-    return new UpdateRequiredError('this call needs pg_idempotency 1.1: call install(pool, { update: true })', options);
+
+  // Only an error in the statement's own text has a position.
+  if (code === '3F000' && position) return new NotInstalledError('pg_idempotency is not installed in this database: call install(pool)', options);
+  if (code === '42883' && position) {
+    return new UpdateRequiredError('the database has an older pg_idempotency than this package needs: call install(pool, { update: true })', options);
   }
   const Type = BY_SQLSTATE[code];
-  return Type && (!where || code.startsWith('ID') || OUR_CONTEXT.test(where)) ? new Type(message, options) : error;
+  return Type ? new Type(String(message), options) : error;
+}
+
+/** Throws an error that was met beside the key's transaction. */
+export function explainLockTimeout(error: unknown): never {
+  if (sqlstate(error) !== '55P03') throw error;
+  throw new TransactionStateError(
+    "a statement outside the key's transaction waited too long for a lock, probably one that this transaction holds: do not touch the same rows in both", { cause: error });
 }
 
 export function warn(message: string): void {
   process.emitWarning(message, 'IdempotencyWarning');
+}
+
+function warnOfHook(error: unknown): void {
+  warn(`a hook failed: ${String(error)}`);
+}
+
+/** Calls a hook.  What has been committed stands, whatever the hook does. */
+export function notify<Args extends unknown[]>(hook: ((...args: Args) => unknown) | undefined, ...args: Args): void {
+  try {
+    const result = hook?.(...args);
+    if (result instanceof Promise) result.catch(warnOfHook);
+  } catch (error) {
+    warnOfHook(error);
+  }
 }

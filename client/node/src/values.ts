@@ -20,6 +20,7 @@ export function text(name: string, value: unknown): string {
   if (typeof value !== 'string') throw new InvalidArgumentError(`${name} must be a string`);
   // UTF-8 would turn every lone surrogate into the same character.
   if (!value.isWellFormed()) throw new InvalidArgumentError(`${name} holds half of a surrogate pair`);
+  if (value.includes('\0')) throw new InvalidArgumentError(`${name} holds a NUL (0x00), which PostgreSQL cannot store`);
   return value;
 }
 

@@ -1,101 +1,125 @@
-// What becomes of the key and of the handler's writes, in each mode.
-import type { Answer } from '../answer';
-import { ConnectionError, isConflict, OutcomeUnknownError, TooLargeError } from '../errors';
-import { acquireLease } from '../external';
-import { Lease } from '../lease';
-import { plain } from '../link';
-import { acquire } from '../once';
-import { type Claim, finishCall } from '../request';
-import { inUnit } from '../unit';
-import { Idempotency, type Settings } from './options';
+// The two ways to put a handler between http_begin and http_finish.
+import { randomUUID } from 'node:crypto';
+import { commitClaim, Lease } from '../calls/lease';
+import { type Context, contexts } from '../db/context';
+import { type Call, command, plain, type Row, select, type Value } from '../db/statement';
+import { type CallTransaction, transact } from '../db/transaction';
+import { TooLargeError } from '../errors';
+import { Idempotency } from './idempotency';
+import type { Settings } from './options';
 import { Refusal } from './problems';
-import { type Reply, toStore, withoutBody } from './replies';
+import { httpFinish, type Reply } from './reply';
 
-export type Handler = (given: Idempotency) => Promise<Reply>;
+/** Gives nothing if the handler could not be started. */
+export type Handler = (idempotency: Idempotency, limit: number) => Promise<Reply> | undefined;
 
-/** The handler's reply, or the answer to a duplicate. */
-type Served = Promise<Reply | Answer>;
+/** The handler's reply, or the row with the server's own. */
+type Served = Promise<Reply | Row>;
 
-/** These say that the request was not taken up, so in a transaction it may be mended and sent again. */
-const NOT_TAKEN = new Set([400, 401, 403, 404, 405, 413, 415, 425, 429]);
+const beginWith = (columns: string[], token: string) => select(
+  ['outcome', 'key', 'status', 'headers', "pg_catalog.encode(body, 'hex')", 'CASE WHEN token IS NOT NULL THEN idempotency.max_result_size() END', 'token', ...columns],
+  `idempotency.http_begin($1::text, $2::text, $3::text, $4::text, content_type => $5::text, body => $6::bytea, operation => $7::text,
+    ignore => $8::text[], ttl => $9::interval, lease => $10::interval, wait => $11::interval, takeover => $12::boolean,
+    subject => $13::text, documentation_url => $14::text, token => ${token})`);
 
-const MARK = plain('SAVEPOINT pgidem_handler');
-const UNDO = plain('ROLLBACK TO SAVEPOINT pgidem_handler');
+const BEGIN = beginWith([], 'NULL');
+const BEGIN_EXTERNAL = beginWith([
+  'attempt', 'checkpoint', 'derived_key',
+  'CASE WHEN token IS NOT NULL THEN EXTRACT(epoch FROM coalesce($10::interval, idempotency.http_lease($3::text, $4::text, $7::text))) END',
+], '$15::uuid');
+const [KEY, LIMIT, TOKEN] = [1, 5, 6];
 
-/** Whether a reply leaves open what happened. */
-function isUnsettled({ status }: Reply, { overruled }: Idempotency): boolean {
-  return status >= 500 || ((status === 408 || status === 409) && overruled !== 'keep');
-}
+const MARK: Call = [command('SAVEPOINT pgidem_handler')];
+const UNDO = plain('ROLLBACK TO pgidem_handler');
 
-function fateOf(reply: Reply, given: Idempotency): 'commit' | 'store only' | 'roll back' {
-  if (given.overruled === 'release' || isUnsettled(reply, given)) return 'roll back';
-  if (reply.status < 400 || given.overruled === 'keep') return 'commit';
-  return NOT_TAKEN.has(reply.status) ? 'roll back' : 'store only';
-}
+class Timeout extends Error {}
 
-async function within<T>(timeoutMs: number, work: Promise<T>): Promise<T> {
-  let timer;
-  const timeout = new Promise<never>((_, reject) => {
-    timer = setTimeout(() => {
-      reject(new Refusal('try_again', { cause: new Error(`the handler did not answer within ${String(timeoutMs)} ms`) }));
-    }, timeoutMs);
+/** Rejects with a Timeout once `timeoutMs` have passed, of which `spentMs` have already. */
+function within<T>(work: Promise<T>, timeoutMs: number, spentMs = 0): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => {
+      reject(new Timeout(`the request was not answered within ${String(timeoutMs)} ms`));
+    }, Math.max(timeoutMs - spentMs, 1));
+    void work.then(resolve, reject).then(() => { clearTimeout(timer); });
   });
-  try {
-    return await Promise.race([work, timeout]);
-  } finally {
-    clearTimeout(timer);
-  }
 }
 
-export function refusalFor(error: unknown): Refusal {
-  if (error instanceof Refusal) return error;
-  if (error instanceof OutcomeUnknownError) return new Refusal('outcome_unknown', { cause: error });
-  return new Refusal(error instanceof ConnectionError || isConflict(error) ? 'try_again' : 'internal_error', { cause: error });
+/** What a reply comes to.  A handler that threw has not succeeded, whatever the error handler answers. */
+function verdict({ status: sent, thrown }: Reply, { override }: Idempotency) {
+  const status = thrown && sent < 400 ? 500 : sent;
+  return { status, override, undo: override === 'release' || status >= 500 || (status >= 400 && !override?.startsWith('keep')) };
 }
 
-export function inTransaction<Request>(settings: Settings<Request>, claim: Claim, handler: Handler): Served {
-  return inUnit(settings.pool, settings, async (unit) => {
-    const token = await acquire(unit, claim, MARK);
-    if (typeof token !== 'string') return token;
+async function claimAndHandle(transaction: CallTransaction, scope: string, values: Value[], handler: Handler) {
+  const [row = []] = await transaction.begin([[BEGIN, values], MARK]);
+  if (!row[TOKEN]) return row;
 
-    const handling = unit.perform(async (tx) => {
-      const given = new Idempotency(claim.scope, claim.key, { tx });
-      const reply = await handler(given);
-      return { reply, fate: fateOf(reply, given) };
-    }, ({ fate }) => fate !== 'commit');
-    const { reply, fate } = await within(settings.timeoutMs, handling).catch(async (error: unknown) => {
-      await unit.interrupt();
-      throw error;
+  const work = transaction.startWork();
+  const context: Context = { parent: undefined, work };
+  const idempotency = new Idempotency(scope, String(row[KEY]), context);
+  const reply = await contexts.run(context, handler, idempotency, Number(row[LIMIT]));
+  if (!reply) throw new Refusal('try_again');
+  if (reply.partial) return { row, reply, ...verdict(reply, idempotency), undo: true };
+
+  const fate = verdict(reply, idempotency);
+  await work.close(fate.undo);
+  return { row, reply, ...fate };
+}
+
+export function inTransaction<Request>(settings: Settings<Request>, scope: string, values: Value[], handler: Handler): Served {
+  return transact(settings.pool, settings, async (transaction) => {
+    const handled = await within(claimAndHandle(transaction, scope, values, handler), settings.timeoutMs).catch(async (error: unknown) => {
+      if (!(error instanceof Timeout)) throw error;
+      await transaction.interrupt(error);
+      throw new Refusal('try_again', { cause: error });
     });
+    if (Array.isArray(handled)) {
+      transaction.leave();
+      return handled;
+    }
 
-    if (fate === 'roll back') {
-      await unit.rollback();
-    } else {
-      const finish = finishCall(claim.scope, claim.key, token, toStore(reply));
-      await unit.commit(fate === 'commit' ? [finish] : [...UNDO, finish]).catch((error: unknown) => {
-        throw error instanceof TooLargeError ? new Refusal('response_too_large', { cause: error }) : error;
-      });
+    const { row, reply, status, override, undo } = handled;
+    const finish = httpFinish({ scope, key: String(row[KEY]), token: String(row[TOKEN]), mode: 'transaction', override, started: true }, { ...reply, status });
+    try {
+      if (reply.partial) throw new TooLargeError(`the response is larger than idempotency.max_result_size, ${String(row[LIMIT])} bytes`);
+      if (status < 300 && override === null) await transaction.commit([finish]);
+      else if ((await transaction.connection.send(undo ? [...UNDO, finish] : [finish]))[0]?.[0] === 'stored') await transaction.commit();
+      else await transaction.rollback();
+    } catch (error) {
+      throw error instanceof TooLargeError ? new Refusal('response_too_large', { cause: error }) : error;
     }
     return reply;
   }, false);
 }
 
-export async function external<Request>(settings: Settings<Request>, claim: Claim, handler: Handler): Served {
-  const lease = await acquireLease(settings.pool, claim, settings);
-  if (!(lease instanceof Lease)) return lease;
+export async function external<Request>(settings: Settings<Request>, scope: string, values: Value[], handler: Handler): Served {
+  const { pool, timeoutMs } = settings;
+  const since = performance.now();
+  // The server times this claim: if we gave up on it, it could still commit.
+  const row = await commitClaim(pool, [...plain(`SET LOCAL statement_timeout = ${String(timeoutMs)}`), [BEGIN_EXTERNAL, [...values, randomUUID()]]], settings.poolTimeoutMs);
+  if (!row[TOKEN]) return row;
 
-  const given = new Idempotency(claim.scope, claim.key, { attempt: lease.attempt });
+  const lease = new Lease(pool, settings, scope, String(row[KEY]), row.slice(TOKEN));
+  const idempotency = new Idempotency(scope, lease.key, lease.context, lease);
+  const finish = (reply: Parameters<typeof httpFinish>[1], override: string | null) =>
+    httpFinish({ scope, key: lease.key, token: lease.token, mode: 'external', override, started: lease.started }, reply);
+  const spentMs = performance.now() - since;
+  let reply;
+
   try {
-    const reply = await lease.during(() => within(settings.timeoutMs, handler(given)));
-    if (lease.released || isUnsettled(reply, given)) return reply;
-
-    const stored = toStore(reply);
-    await lease.finish(stored).catch((error: unknown) => {
-      if (!(error instanceof TooLargeError)) throw error;
-      return lease.finish(withoutBody(stored));
-    });
-    return reply;
+    // A handler with no time left would only leave its key in doubt.
+    if (spentMs < timeoutMs) reply = await within(lease.run(() => handler(idempotency, Number(row[LIMIT]))), timeoutMs, spentMs);
+    if (reply) {
+      if (reply.partial || reply.body.length > Number(row[LIMIT])) idempotency.withhold();
+      const { status, override, undo } = verdict(reply, idempotency);
+      const body = override?.endsWith('withhold') || reply.partial ? null : reply.body;
+      await lease.store(finish({ ...reply, status, body }, override), undo ? undefined : ([fate]) => fate === 'stored');
+      return reply;
+    }
+    await lease.store(finish({ status: 503, headers: {}, body: null }, 'release'));
   } catch (error) {
-    throw new Refusal('outcome_unknown', { cause: error instanceof Refusal ? error.cause : error });
+    await lease.drop(error instanceof Timeout ? error : undefined);
+    throw new Refusal('outcome_unknown', { cause: error });
   }
+  throw new Refusal('try_again');
 }

@@ -1,25 +1,27 @@
 import type { Pool } from 'pg';
-import type { OutcomeEvent } from '../answer';
-import { isPool } from '../database';
+import type { Outcome, OutcomeEvent } from '../calls/answer';
+import { isPool } from '../db/pool';
+import type { Isolation } from '../db/transaction';
 import { InvalidArgumentError } from '../errors';
-import type { Attempt } from '../lease';
-import type { Transaction } from '../transaction';
-import type { Isolation } from '../unit';
 import { array, callable, duration, type Id, integer, isolationLevel, members, text } from '../values';
+import type { Mode } from './idempotency';
 
-export type Mode = 'transaction' | 'external';
+/** What a claim found, or what was wrong with the header.  In that case the event's key is empty. */
+export type HttpOutcome = Outcome | `key_${'missing' | 'empty' | 'too_long' | 'not_ascii' | 'malformed' | 'multiple'}`;
 
 type FromRequest<Request> = (request: Request) => Id | null | undefined | PromiseLike<Id | null | undefined>;
 
 export interface MiddlewareOptions<Request> {
   pool: Pool;
-  /** `transaction` if all of the handler's effects go through `tx`, and `external` if any is elsewhere. */
+  /** `transaction` if all of the handler's effects go through the pool, and `external` if any is elsewhere. */
   mode: Mode;
   /** The authenticated caller, whose key it is. */
   scope: FromRequest<Request>;
   /** Whether a POST or PATCH must have a key.  By default it must. */
   required?: boolean;
-  /** By default the method. */
+  /** The header that holds the key.  By default `Idempotency-Key`. */
+  header?: string;
+  /** The route's name, by which its reconciler finds its keys.  By default the method. */
   operation?: string;
   /** JSON Pointers to members of the body that a retry may change. */
   ignore?: readonly string[];
@@ -27,7 +29,7 @@ export interface MiddlewareOptions<Request> {
   subject?: FromRequest<Request>;
   /** By default 1,048,576. */
   bodyLimitBytes?: number;
-  /** How long the handler has to answer.  By default 30 s. */
+  /** How long the claim and the handler have to answer.  By default 30 s. */
   timeoutMs?: number;
   /** How long to wait for a connection.  By default 5 s. */
   poolTimeoutMs?: number;
@@ -35,64 +37,22 @@ export interface MiddlewareOptions<Request> {
   waitMs?: number;
   /** For the mode `external`. */
   leaseMs?: number;
-  /** For the mode `transaction`. */
+  /** For the mode `external`: lets a retry run the handler again.  Only for a service that honours the derived key. */
+  takeover?: boolean;
   isolation?: Isolation;
+  /** Whether requests also delete expired records, where the server does not.  By default they do. */
+  purge?: boolean;
   /** Your page on keys and their expiry, to which problems link. */
   documentationUrl?: string;
   /** Is told what each claim found, for logs and metrics. */
-  onOutcome?: (event: OutcomeEvent, request: Request) => unknown;
+  onOutcome?: (event: OutcomeEvent<HttpOutcome>, request: Request) => unknown;
   /** Is told why the middleware answered 500 or 503.  By default that is logged. */
   onError?: (error: unknown, request: Request) => unknown;
 }
 
-/** What a protected request's handler is given. */
-export class Idempotency {
-  /** @internal */
-  overruled: 'keep' | 'release' | undefined;
-
-  readonly #tx: Transaction | undefined;
-  readonly #attempt: Attempt | undefined;
-  readonly mode: Mode;
-
-  /** @internal */
-  constructor(readonly scope: string, readonly key: string, given: { tx?: Transaction; attempt?: Attempt }) {
-    this.#tx = given.tx;
-    this.#attempt = given.attempt;
-    this.mode = given.tx ? 'transaction' : 'external';
-  }
-
-  /** In the mode `transaction`: the connection whose writes commit with the key. */
-  get tx(): Transaction {
-    if (!this.#tx) throw new InvalidArgumentError("there is a tx only in the mode 'transaction'");
-    return this.#tx;
-  }
-
-  /** In the mode `external`: the lease, as `onceExternal` gives it. */
-  get attempt(): Attempt {
-    if (!this.#attempt) throw new InvalidArgumentError("there is a derived key and an attempt only in the mode 'external'");
-    return this.#attempt;
-  }
-
-  /** In the mode `external`: the key to send downstream. */
-  get derivedKey(): string {
-    return this.attempt.derivedKey;
-  }
-
-  /** If the answer is a 4xx, stores it, and keeps the handler's writes. */
-  readonly keep = (): void => {
-    this.overruled ??= 'keep';
-  };
-
-  /** Says that nothing has happened, for certain: whatever the answer, the key is freed. */
-  readonly release = (): void => {
-    this.overruled = 'release';
-    this.#attempt?.release();
-  };
-}
-
 const checkOptions = members('the options', [
-  'pool', 'mode', 'scope', 'required', 'operation', 'ignore', 'subject', 'bodyLimitBytes', 'timeoutMs', 'poolTimeoutMs',
-  'ttlMs', 'waitMs', 'leaseMs', 'isolation', 'documentationUrl', 'onOutcome', 'onError',
+  'pool', 'mode', 'scope', 'required', 'header', 'operation', 'ignore', 'subject', 'bodyLimitBytes', 'timeoutMs', 'poolTimeoutMs',
+  'ttlMs', 'waitMs', 'leaseMs', 'takeover', 'isolation', 'purge', 'documentationUrl', 'onOutcome', 'onError',
 ]);
 
 function pointers(ignore: unknown): string {
@@ -100,6 +60,12 @@ function pointers(ignore: unknown): string {
     throw new InvalidArgumentError("ignore must be an array of JSON Pointers, such as ['/meta/sent']");
   }
   return array(ignore as string[]);
+}
+
+function headerName(value: unknown): string {
+  const name = text('header', value).trim().toLowerCase();
+  if (!/^[\w!#$%&'*+.^`|~-]+$/.test(name)) throw new InvalidArgumentError("header must be a header's name, such as 'X-Request-Key'");
+  return name;
 }
 
 function url(value: unknown): string | undefined {
@@ -114,19 +80,23 @@ export function toSettings<Request>(options: MiddlewareOptions<Request>) {
   checkOptions(options);
   if (!isPool(options.pool)) throw new InvalidArgumentError('pool must be a pool of pg');
   if (!['transaction', 'external'].includes(options.mode)) {
-    throw new InvalidArgumentError("mode must be 'transaction', if all of the handler's effects go through tx, or else 'external'");
+    throw new InvalidArgumentError("mode must be 'transaction', if all of the handler's effects go through the pool, or else 'external'");
   }
   callable('scope', options.scope);
   for (const name of ['subject', 'onOutcome', 'onError'] as const) {
     if (options[name] !== undefined) callable(name, options[name]);
   }
-  for (const name of ['ttlMs', 'waitMs', 'leaseMs'] as const) duration(name, options[name]);
+  if (options.takeover && options.mode !== 'external') throw new InvalidArgumentError("takeover is for the mode 'external'");
   isolationLevel(options.isolation);
   text('operation', options.operation ?? '');
 
   return {
     ...options,
     required: options.required !== false,
+    header: headerName(options.header ?? 'Idempotency-Key'),
+    ttl: duration('ttlMs', options.ttlMs),
+    wait: duration('waitMs', options.waitMs),
+    lease: duration('leaseMs', options.leaseMs),
     ignore: pointers(options.ignore ?? []),
     bodyLimitBytes: integer('bodyLimitBytes', options.bodyLimitBytes ?? 1024 * 1024, 0),
     timeoutMs: integer('timeoutMs', options.timeoutMs ?? 30_000),

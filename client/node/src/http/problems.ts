@@ -1,7 +1,6 @@
-// RFC 9457 bodies, for requests that get no response of the application's.
+// RFC 9457 bodies, for the problems that http_begin is not there to give.
 
 const TITLES = {
-  400: 'Bad Request',
   409: 'Conflict',
   410: 'Gone',
   413: 'Content Too Large',
@@ -11,21 +10,17 @@ const TITLES = {
 };
 
 const PROBLEMS = {
-  key_missing: [400, 'This operation requires an Idempotency-Key header.'],
-  key_empty: [400, 'The Idempotency-Key header is empty.'],
-  key_too_long: [400, 'The Idempotency-Key is longer than 255 characters.'],
-  key_not_ascii: [400, 'The Idempotency-Key may hold only printable ASCII.'],
-  key_malformed: [400, 'The Idempotency-Key must have no quotes, or be one string in double quotes with nothing after it but parameters.'],
-  key_multiple: [400, 'Send one Idempotency-Key. A key that holds a comma must be in double quotes.'],
-  in_progress: [409, 'A request with this Idempotency-Key is still running. Send it again later.'],
-  in_doubt: [409, 'A request with this Idempotency-Key was interrupted, and its outcome is not known yet. Do not send it with a new key.'],
-  erased: [410, 'This Idempotency-Key was used, and its response has been erased.'],
+  // The middleware's own.
   body_too_large: [413, "The request's body is larger than this operation allows."],
-  mismatch: [422, 'This Idempotency-Key was used for a different request.'],
   response_too_large: [500, 'The response was too large to store, so the request was undone.'],
   internal_error: [500, 'The request could not be processed. It is safe to send it again with the same Idempotency-Key.'],
   try_again: [503, 'The request could not be finished. Send it again with the same Idempotency-Key.'],
   outcome_unknown: [503, 'The request may have taken effect. Send it again with the same Idempotency-Key.'],
+  // The answers of `once`, `onceExternal` and `run`.
+  in_progress: [409, 'A request with this Idempotency-Key is still running. Send it again later.'],
+  in_doubt: [409, 'A request with this Idempotency-Key was interrupted, and its outcome is not known yet. Do not send it with a new key.'],
+  erased: [410, 'This Idempotency-Key was used, and its response has been erased.'],
+  mismatch: [422, 'This Idempotency-Key was used for a different request.'],
 } as const;
 
 export type ProblemCode = keyof typeof PROBLEMS;

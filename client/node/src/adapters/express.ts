@@ -1,0 +1,28 @@
+import type { Request, RequestHandler } from 'express';
+import { logToConsole, passes } from '../http/core';
+import type { Idempotency } from '../http/idempotency';
+import { type MiddlewareOptions, toSettings } from '../http/options';
+import { type Framework, NodeExchange } from './node/exchange';
+
+declare global {
+  // eslint-disable-next-line @typescript-eslint/no-namespace -- Express's types are extended in this way
+  namespace Express {
+    interface Request {
+      /** Is set on a request that `idempotent` protects, and on no other. */
+      idempotency: Idempotency;
+    }
+  }
+}
+
+export type Options = MiddlewareOptions<Request>;
+
+const EXPRESS: Framework<Request> = { routed: (request) => request.route !== undefined, log: logToConsole };
+
+/** Middleware for Express 4 and 5.  Put it after authentication, and before the body parser. */
+export function idempotent(options: Options): RequestHandler {
+  const settings = toSettings(options);
+  return (request, response, next) => {
+    if (passes(settings, request.method, request.headers[settings.header] !== undefined)) next();
+    else new NodeExchange(EXPRESS, request, request, response, next).serve(settings).catch(next);
+  };
+}

@@ -1,0 +1,182 @@
+// What we know of one of pg's connections.  It comes from the server's
+// messages, so it holds whoever sent the statement, and however they spelt it.
+import type { Client, Submittable } from 'pg';
+import { ConnectionError, OutcomeUnknownError, sqlstate } from '../errors';
+import { batchClass, IDENTIFY } from './batch';
+import type { Call, Row } from './statement';
+
+/** Whatever our statements can be sent through: a connection, or a transaction on one. */
+export interface Connection {
+  /** As the protocol has it: idle, in a transaction, or in one that has failed. */
+  readonly status: 'I' | 'T' | 'E';
+  /** Changes whenever a transaction ends. */
+  readonly endings: number;
+  /** Why the connection is of no more use. */
+  readonly failure: ConnectionError | undefined;
+  /** Whether a statement is running. */
+  readonly busy: boolean;
+  /** The name for a savepoint, which differs from that of any call around this one. */
+  readonly savepoint: string;
+
+  /** Runs statements up to the first error, in one round trip if it can, and returns all their rows. */
+  send(calls: readonly Call[]): Promise<Row[]>;
+  /** Runs a statement of the application's, given as pg takes it. */
+  query(config: unknown, values?: unknown): Promise<unknown>;
+  /** Closes the connection, which rolls back whatever is open on it. */
+  abandon(reason: unknown): Promise<void>;
+}
+
+/** The SQL of a statement of the application's. */
+export function textOf(config: unknown): string {
+  const text = typeof config === 'string' ? config : (config as { text?: unknown } | undefined)?.text;
+  return typeof text === 'string' ? text : '';
+}
+
+/** Whether a statement of the application's is a cursor or a stream, which has the connection until its owner ends it. */
+export function isSubmittable(config: unknown): config is Submittable {
+  return typeof (config as { submit?: unknown } | undefined)?.submit === 'function';
+}
+
+/** Only its text tells ROLLBACK AND CHAIN from ROLLBACK TO: they have the same tag, and leave the same status. */
+const CHAINS = /\b(?:rollback|abort)\b[^;]*\band\b(?!\s+no\b)[^;]*\bchain\b/i;
+
+export class PgConnection implements Connection {
+  status: Connection['status'] = 'I';
+  endings = 0;
+  failure: ConnectionError | undefined;
+  busy = false;
+  readonly savepoint = 'pgidem';
+  /** There are none behind a pooler, which may move us between backends. */
+  prepared: Set<string> | undefined;
+  /** Ends a backend from another connection, where there is a pool to make one. */
+  terminate: ((backend: Row, direct: boolean) => Promise<unknown>) | undefined;
+
+  private readonly Batch;
+  private backend: Row | undefined;
+  private closing: Promise<void> | undefined;
+  private committing = false;
+  /** The application's statement that is running, and whether it has had the tag ROLLBACK. */
+  private running: unknown;
+  private rolledBack = false;
+  private standbyWaitsCancelled = 0;
+
+  constructor(readonly client: Client) {
+    this.Batch = batchClass(client);
+
+    // With no listener, a lost connection would end the process.
+    client.on('error', (error) => this.fail(error));
+    client.on('notice', (notice) => {
+      if (notice.routine === 'SyncRepWaitForLSN') this.standbyWaitsCancelled++;
+    });
+    client.connection.prependListener('readyForQuery', ({ status }: Pick<Connection, 'status'>) => {
+      this.status = status;
+      this.busy = this.rolledBack = false;
+      if (status === 'I') this.endings++;
+    });
+    client.connection.prependListener('commandComplete', ({ text }: { text: string }) => {
+      this.noteTag(text);
+    });
+  }
+
+  identified(backend: Row): void {
+    this.backend = backend;
+    // A pooler greets its clients with a pid of its own making.
+    if ('processID' in this.client && String(this.client.processID) === backend[0]) this.prepared ??= new Set();
+  }
+
+  /** As `send`, for statements that begin a transaction. */
+  begin(begin: Call, calls: readonly Call[]): Promise<Row[]> {
+    return this.send(this.prepared ? [begin, ...calls] : [begin, [IDENTIFY], ...calls]);
+  }
+
+  send(calls: readonly Call[]): Promise<Row[]> {
+    return new Promise((resolve, reject) => {
+      this.submit(calls, (error, rows = []) => {
+        if (!error && !this.closing) {
+          resolve(rows);
+          return;
+        }
+        const code = sqlstate(error);
+        if (code === undefined) void this.abandon(error);
+        if (code === '26000') this.prepared?.clear();
+        this.explain(error).catch(reject);
+      });
+    });
+  }
+
+  /** Awaits statements whose end is a commit. */
+  async commit(send: () => Promise<Row[]>): Promise<Row[]> {
+    if (this.failure) throw this.failure;
+    const cancelled = this.standbyWaitsCancelled;
+    let rows;
+    try {
+      this.committing = true;
+      rows = await send();
+    } catch (error) {
+      if (!(error instanceof ConnectionError)) throw error;
+      throw new OutcomeUnknownError('the connection failed during the commit, which may have happened', { cause: error.cause });
+    } finally {
+      this.committing = false;
+    }
+    if (this.standbyWaitsCancelled !== cancelled) {
+      throw new OutcomeUnknownError('committed locally, but the wait for a synchronous standby was cancelled');
+    }
+    return rows;
+  }
+
+  query(config: unknown, values?: unknown): Promise<unknown> {
+    if (isSubmittable(config)) {
+      // A cursor or a stream reports to its owner.  We only need to know when it is over.
+      this.client.query(config);
+      return this.send([]);
+    }
+    this.running = config;
+    this.busy = true;
+    return this.client.query(config as string, values as unknown[]).catch((error: unknown) => this.explain(error));
+  }
+
+  abandon(reason: unknown): Promise<void> {
+    this.fail(reason);
+    // A backend that is running a statement would not see us go, and would keep the key.
+    const stuck = this.busy && !this.committing && sqlstate(reason) === undefined;
+    const stopping = stuck && this.backend && !this.closing ? this.terminate?.(this.backend, this.prepared !== undefined) : undefined;
+    return (this.closing ??= Promise.allSettled([stopping]).then(() => {
+      // A pool drops a client that has been ended, whoever releases it.
+      void this.client.end();
+      this.client.connection.stream.destroy();
+    }));
+  }
+
+  private fail(cause: unknown): ConnectionError {
+    return (this.failure ??= new ConnectionError(`the connection to the database failed: ${(cause as Error).message}`, { cause }));
+  }
+
+  /** A transaction can end, and another begin, between two reports of the status. */
+  private noteTag(tag: string): void {
+    if (tag === 'COMMIT' || tag === 'PREPARE TRANSACTION' || (this.rolledBack && (tag === 'BEGIN' || tag === 'START TRANSACTION'))) {
+      this.endings++;
+    } else if (tag === 'ROLLBACK') {
+      this.rolledBack = true;
+      if (CHAINS.test(textOf(this.running))) this.endings++;
+    } else if (tag === 'DISCARD ALL' || tag === 'DEALLOCATE ALL') {
+      this.prepared?.clear();
+    }
+  }
+
+  private submit(calls: readonly Call[], callback: (error: unknown, rows?: Row[]) => void): void {
+    this.running = undefined;
+    if (this.failure) {
+      callback(this.failure);
+      return;
+    }
+    this.busy = true;
+    this.client.query(new this.Batch(calls, this, callback));
+  }
+
+  /** pg reports an error before it is known whether the connection has survived it, and in what status. */
+  private async explain(error: unknown): Promise<never> {
+    if (!(await new Promise((resolve) => { this.submit([], resolve); }))) throw error;
+    await this.abandon(error);
+    throw this.fail(error);
+  }
+}
