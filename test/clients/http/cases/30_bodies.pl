@@ -83,7 +83,7 @@ test 'bodies of every kind' => sub {
 	}
 };
 
-test 'compressed bodies' => sub {
+test 'compressed bodies', 'full' => sub {
 	my $text = '{"amount": 10}';
 	my $r = request('/transaction', encoded('gzip', gzipped($text, Time => 1)));
 	my $first = compare(
@@ -132,7 +132,8 @@ test 'a body at the limit, and one past it' => sub {
 		my ($target, $limit) = @$case;
 		my $r = request($target, type => 'application/octet-stream', body => 'x' x $limit);
 		is_problem(post($r, body => "$r->{body}x"), 'body_too_large', $target);
-		is_problem(post($r, encoded('gzip', gzipped("$r->{body}x"))), 'body_too_large', "$target, once inflated");
+		is_problem(post($r, encoded('gzip', gzipped("$r->{body}x"))), 'body_too_large', "$target, once inflated")
+		  unless option('basic');
 		is_problem(post($r, pieces => [ map { chunk($_) } $r->{body}, 'x', '' ], send => \@CHUNKED),
 			'body_too_large', "$target, in chunks")
 		  if option('chunked');
@@ -156,7 +157,8 @@ test 'a huge body takes no memory', 'processes' => sub {
 	is_problem(post($r, pieces => [ (chunk($megabyte)) x 192, chunk('') ], send => \@CHUNKED),
 		'body_too_large', 'in chunks')
 	  if option('chunked');
-	is_problem(post($r, encoded('gzip', gzipped($megabyte) x 192)), 'body_too_large', 'compressed');
+	is_problem(post($r, encoded('gzip', gzipped($megabyte) x 192)), 'body_too_large', 'compressed')
+	  unless option('basic');
 
 	cmp_ok($before, '>', 0, 'the memory can be read');
 	cmp_ok(instance(0)->peak_memory - $before, '<', 96, 'MB of growth');

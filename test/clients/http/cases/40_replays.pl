@@ -164,7 +164,11 @@ test 'text from users stays text' => sub {
 
 	$r = request('/transaction', headers => [ [ 'X-Note', "a\r\nX-Injected: 1" ] ]);
 	my $answer = post($r);
-	is_deeply([ $answer->{status}, $answer->{headers}{'x-injected'} ], [ 500, undef ], 'a line break in a header');
+	is($answer->{headers}{'x-injected'}, undef, 'a line break in a header');
+
+	# Some servers turn it into a space.  Where it is an error, nothing may have committed.
+	return is_replay(post($r), $answer) if $answer->{status} == 201;
+	is($answer->{status}, 500);
 	is_free($r);
 };
 
