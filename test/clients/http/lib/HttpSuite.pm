@@ -22,6 +22,8 @@ our @EXPORT = qw(test later option modes instance request begin post sent_to_gat
   sql disconnect eventually close_gate open_gate at_gate cut_at_gate);
 ## use critic
 
+my $LATER = 1.5;    # seconds
+
 my (%options, @instances, @tests, @unfinished, $running);
 my $json = JSON::PP->new->ascii->canonical;
 my $serial = int(time * 1000) * 1000;
@@ -241,6 +243,7 @@ sub run_next_part($test)
 	$test->{checks} += @results;
 	$test->{failed} ||= !$ended || any { !$_ } @results;
 	$test->{seconds} += time - $start;
+	$test->{due} = time + $LATER;
 	return push @unfinished, $test if $test->{parts}->@*;
 
 	$test->{failed} ||= !$test->{checks};
@@ -274,6 +277,7 @@ sub run($options, $command, @files)
 	for my $test (@chosen)
 	{
 		catch_up() if $test->{alone};
+		run_next_part(shift @unfinished) while @unfinished && $unfinished[0]{due} < time;
 		run_next_part($test);
 	}
 	catch_up();
