@@ -13,14 +13,13 @@ import java.time.Duration;
  * @param outcome what became of the request
  * @param status the response's, or 200 if it has none; without a response, 409, 410 or 422
  * @param body the response's, or empty if it has none; without a response, an RFC 9457 problem
- * @param result the response's JSON text, or null; a replay has it as {@code jsonb} spells it
+ * @param result the response's JSON text as {@code jsonb} spells it, or null
  * @param failed whether the response is a final error
  * @param retryAfter for {@code IN_PROGRESS}, what is left of the other call's lease; else null
  */
 public record Answer(Outcome outcome, int status, byte[] body, String result, boolean failed, Duration retryAfter) {
     /** What {@link #read} needs of a {@code claim_result}. */
-    static final String COLUMNS =
-            "outcome, state, status, body, result, pg_catalog.date_part('epoch', retry_after) * 1000 AS retry_ms";
+    static final String COLUMNS = "outcome, state, status, body, result, " + Sql.seconds("retry_after") + " AS retry";
 
     /** The status of a response that has none. */
     static final int OK = 200;
@@ -45,7 +44,7 @@ public record Answer(Outcome outcome, int status, byte[] body, String result, bo
                     "failed".equals(row.getString("state")), null);
             case IN_PROGRESS -> problem(outcome, 409, "Conflict",
                     "A request with this Idempotency-Key is still running. Send it again later.",
-                    Duration.ofMillis((long) Math.ceil(row.getDouble("retry_ms"))));
+                    Sql.duration(row, "retry"));
             case IN_DOUBT -> problem(outcome, 409, "Conflict", "A request with this Idempotency-Key was interrupted,"
                     + " and its outcome is not known yet. Do not send it with a new key.", null);
             case MISMATCH -> problem(outcome, 422, "Unprocessable Content",

@@ -1,6 +1,5 @@
 package pgidempotency;
 
-import java.lang.reflect.InvocationHandler;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.lang.reflect.Proxy;
@@ -11,166 +10,182 @@ import java.sql.PreparedStatement;
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Statement;
+import java.util.ArrayDeque;
+import java.util.Deque;
 import java.util.Set;
-import java.util.concurrent.locks.Lock;
-import java.util.concurrent.locks.ReentrantLock;
 import java.util.regex.Pattern;
-import org.postgresql.core.TransactionState;
 
 /**
  * The work's view of our transaction.
  *
- * <p>It looks like a connection fresh from a pool, with auto-commit on, so that code which begins a
+ * <p>Each connection that it gives out looks like one fresh from a pool, so that code which begins a
  * transaction in the usual way gets a savepoint. Whatever leads back to the connection is wrapped too.
+ * The session's lock is held during each use, so no other thread's statement can follow the end of the call.
  */
 final class Guard {
-    private static final String SAVEPOINT = "SAVEPOINT pgidem_work";
+    private static final String SAVEPOINT = "SAVEPOINT pgidem_nested";
 
     private static final Set<Class<?>> WRAPPED = Set.of(
             Statement.class, PreparedStatement.class, CallableStatement.class, ResultSet.class, DatabaseMetaData.class);
 
     private static final Set<String> OTHER_WRITES = Set.of("setSavepoint", "insertRow", "updateRow", "deleteRow");
-    private static final Pattern TAKES_SQL = Pattern.compile("prepare.*|execute.*|addBatch");
     private static final Pattern ENDS_TRANSACTION = Pattern.compile(
             "(?:[\\s;]++|--[^\\n]*+|/\\*.*?\\*/)*+"
             + "(?:commit|end|abort|prepare\\s+transaction|rollback(?!\\s+(?:work\\s+|transaction\\s+)?to\\b))\\b",
             Pattern.CASE_INSENSITIVE | Pattern.DOTALL);
 
     private final Session session;
-    private final Connection connection;
+    private final Handle given;
 
-    /** Held during each use, so that no other thread's statement can follow the end of the call. */
-    private final Lock lock = new ReentrantLock();
-    private boolean autoCommit = true;
-    private boolean nested;
+    /** Those that have a savepoint, the latest first. */
+    private final Deque<Handle> nested = new ArrayDeque<>();
     private boolean ended;
     private volatile boolean closed;
 
     Guard(Session session) {
         this.session = session;
-        connection = (Connection) wrap(Connection.class, session.connection());
+        given = new Handle(true);
     }
 
+    Session session() {
+        return session;
+    }
+
+    /** The work's {@code tx}. */
     Connection connection() {
-        return connection;
+        return given.connection;
+    }
+
+    /** Another connection to the same transaction, with the auto-commit that the pool's connections have. */
+    Connection lend() {
+        return new Handle(session.isJoined() || session.foundAutoCommit()).connection;
     }
 
     /** Takes no more statements, and waits for one that another thread is running. */
     void close() {
-        lock.lock();
+        session.lock.lock();
         closed = true;
-        lock.unlock();
+        session.lock.unlock();
     }
 
-    /** Throws unless what the work did can be committed. */
-    void verify() throws SQLException {
-        if (session.isLost()) {
-            throw new ConnectionFailedException("the connection to the database was lost in the work", "08006", null);
+    /** Throws if the work has lost or ended the transaction. */
+    void verifyAlive() throws SQLException {
+        if (session.isClosed() || session.isLost()) {
+            throw Errors.connectionLost();
         }
-        checkNotEnded();
-        if (session.state() == TransactionState.FAILED) {
-            throw new TransactionEndedException(
-                    "a statement of the work failed, which aborted the transaction, and the work went on",
-                    "25P02", null);
-        }
-        if (nested) {
-            throw new TransactionEndedException("the work left a transaction of its own open", "25001", null);
-        }
-    }
-
-    private void checkNotEnded() throws SQLException {
-        ended |= session.state() == TransactionState.IDLE;
+        ended |= !session.inTransaction();
         if (ended) {
             throw Errors.transactionEnded(null);
         }
     }
 
-    private Object wrap(Class<?> type, Object target) {
-        return Proxy.newProxyInstance(Guard.class.getClassLoader(), new Class<?>[] {type}, new Handler(target));
-    }
-
-    private void setAutoCommit(boolean on) throws SQLException {
-        if (on && !autoCommit) {
-            endNested(true);
-        }
-        autoCommit = on;
-    }
-
-    /** As in the driver, a transaction begins with its first statement. */
-    private void beginNested() throws SQLException {
-        if (!autoCommit && !nested) {
-            session.execute(SAVEPOINT);
-            nested = true;
+    /** Throws if the work's writes must not be committed. The server says so if a statement has failed. */
+    void verify() throws SQLException {
+        verifyAlive();
+        if (nested.stream().anyMatch(handle -> handle.used)) {
+            throw new TransactionEndedException("the work left a transaction of its own open", "25001", null);
         }
     }
 
-    private void endNested(boolean keep) throws SQLException {
-        ended |= autoCommit;
-        checkNotEnded();
-        if (nested) {
-            session.execute((keep ? "" : "ROLLBACK TO " + SAVEPOINT + "; ") + "RELEASE " + SAVEPOINT);
-            nested = false;
-        }
-    }
+    /** One connection of the work's, and all that came of it. */
+    private final class Handle {
+        private final Connection connection = (Connection) wrap(Connection.class, session.connection());
+        private boolean autoCommit;
+        private boolean readOnly;
 
-    /** Stands for the connection, or for something that came of it. */
-    private final class Handler implements InvocationHandler {
-        private final Object target;
+        /** Whether a statement has run in its savepoint. */
+        private boolean used;
 
-        Handler(Object target) {
-            this.target = target;
+        Handle(boolean autoCommit) {
+            this.autoCommit = autoCommit;
         }
 
-        @Override
-        public Object invoke(Object proxy, Method method, Object[] arguments) throws Throwable {
-            return switch (method.getName()) {
+        private Object wrap(Class<?> type, Object target) {
+            return Proxy.newProxyInstance(Guard.class.getClassLoader(), new Class<?>[] {type},
+                    (proxy, method, arguments) -> invoke(proxy, target, method, arguments));
+        }
+
+        private Object invoke(Object proxy, Object target, Method method, Object[] arguments) throws Throwable {
+            String name = method.getName();
+            if (name.equals("close") && proxy != connection) {
+                return forward(target, method, arguments);
+            }
+            return switch (name) {
                 case "equals" -> proxy == arguments[0];
-                case "hashCode", "toString" -> forward(method, arguments);
-                case "isClosed" -> closed || (Boolean) forward(method, arguments);
-                case "cancel", "abort" -> closed ? null : forward(method, arguments);
-                case "close" -> proxy == connection ? null : forward(method, arguments);
+                case "hashCode", "toString" -> forward(target, method, arguments);
+                case "isClosed" -> closed || (Boolean) forward(target, method, arguments);
+                case "cancel", "abort" -> closed ? null : forward(target, method, arguments);
                 default -> {
-                    lock.lock();
+                    session.lock.lock();
                     try {
-                        yield use(proxy, method, arguments == null ? new Object[0] : arguments);
+                        yield use(proxy, target, method, arguments == null ? new Object[0] : arguments);
                     } finally {
-                        lock.unlock();
+                        session.lock.unlock();
                     }
                 }
             };
         }
 
-        private Object use(Object proxy, Method method, Object[] arguments) throws Throwable {
+        private Object use(Object proxy, Object target, Method method, Object[] arguments) throws Throwable {
             String name = method.getName();
             Object first = arguments.length == 0 ? null : arguments[0];
 
+            if (name.equals("close")) {
+                // As a pool would, undo what was left open. The work's tx is not the work's to close.
+                if (this != given && !closed && !session.isClosed() && nested.contains(this)) {
+                    end(false);
+                }
+                return null;
+            }
             if (closed) {
                 throw Errors.wrongState("the call has ended, and so has its transaction");
+            }
+            if (session.isClosed()) {
+                throw Errors.connectionLost();
             }
             if (name.equals("unwrap") && ((Class<?>) first).isInstance(proxy)) {
                 return proxy;
             }
-            if (proxy == connection && name.equals("getAutoCommit")) {
-                return autoCommit;
+            if (proxy == connection) {
+                switch (name) {
+                    case "getAutoCommit":
+                        return autoCommit;
+                    case "isReadOnly":
+                        return readOnly;
+                    case "setReadOnly":
+                        readOnly = (Boolean) first;
+                        return null;
+                    case "setAutoCommit":
+                        setAutoCommit((Boolean) first);
+                        return null;
+                    case "setTransactionIsolation":
+                        checkIsolation((Integer) first);
+                        return null;
+                    case "commit", "rollback":
+                        if (first == null) {
+                            ended |= autoCommit;
+                            end(name.equals("commit"));
+                            return null;
+                        }
+                        break;
+                    default:
+                        break;
+                }
             }
-            if (first instanceof String sql && TAKES_SQL.matcher(name).matches()) {
+
+            boolean runs = name.startsWith("execute") || OTHER_WRITES.contains(name);
+            if (first instanceof String sql && (runs || name.startsWith("prepare") || name.equals("addBatch"))) {
                 ended |= ENDS_TRANSACTION.matcher(sql).lookingAt();
             }
-            checkNotEnded();
-
-            if (name.equals("setAutoCommit")) {
-                setAutoCommit((Boolean) first);
-                return null;
+            if (runs || ended) {
+                verifyAlive();
             }
-            if (name.equals("commit") || name.equals("rollback") && arguments.length == 0) {
-                endNested(name.equals("commit"));
-                return null;
-            }
-            if (name.startsWith("execute") || OTHER_WRITES.contains(name)) {
-                beginNested();
+            if (runs && !autoCommit) {
+                begin();
+                used = true;
             }
 
-            Object result = forward(method, arguments);
+            Object result = forward(target, method, arguments);
             Class<?> type = method.getReturnType();
             if (type == Connection.class) {
                 return connection;
@@ -178,14 +193,61 @@ final class Guard {
             return result != null && WRAPPED.contains(type) ? wrap(type, result) : result;
         }
 
-        private Object forward(Method method, Object[] arguments) throws Throwable {
+        /** The savepoint is made at once, so that savepoints nest as the code does that asked for them. */
+        private void setAutoCommit(boolean on) throws SQLException {
+            if (on && !autoCommit) {
+                end(true);
+            } else if (!on && autoCommit) {
+                verifyAlive();
+                begin();
+            }
+            autoCommit = on;
+        }
+
+        private void checkIsolation(int wanted) throws SQLException {
+            if (wanted > session.connection().getTransactionIsolation()) {
+                throw Errors.wrongState("a nested transaction cannot be stricter than the key's: set the option"
+                        + " isolation on the request or the filter");
+            }
+        }
+
+        private void begin() throws SQLException {
+            if (!nested.contains(this)) {
+                session.execute(SAVEPOINT);
+                nested.push(this);
+            }
+        }
+
+        private void end(boolean keep) throws SQLException {
+            verifyAlive();
+            if (!nested.contains(this)) {
+                return;
+            }
+            if (nested.peek() != this) {
+                ended = true;
+                throw new TransactionEndedException(
+                        "two transactions of the work overlap: end the later one first", "25001", null);
+            }
+            nested.pop();
+            used = false;
+            try {
+                session.execute((keep ? "" : "ROLLBACK TO " + SAVEPOINT + "; ") + "RELEASE " + SAVEPOINT);
+            } catch (SQLException error) {
+                // As with any transaction, a commit that fails has rolled back. A rollback that fails spoils all.
+                ended = true;
+                if (keep && "25P02".equals(error.getSQLState())) {
+                    session.execute("ROLLBACK TO " + SAVEPOINT + "; RELEASE " + SAVEPOINT);
+                    ended = false;
+                }
+                throw error;
+            }
+        }
+
+        private Object forward(Object target, Method method, Object[] arguments) throws Throwable {
             try {
                 return method.invoke(target, arguments);
             } catch (InvocationTargetException wrapper) {
-                if (wrapper.getCause() instanceof SQLException error && session.isLost()) {
-                    throw Errors.connectionFailed(error);
-                }
-                throw wrapper.getCause();
+                throw wrapper.getCause() instanceof SQLException error ? session.explain(error) : wrapper.getCause();
             }
         }
     }

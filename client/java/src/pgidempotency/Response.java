@@ -2,6 +2,12 @@ package pgidempotency;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.sql.ResultSet;
+import java.sql.SQLException;
+import java.util.List;
+import java.util.Map;
+import java.util.UUID;
+
 /**
  * What the work returns, to be stored and replayed.
  *
@@ -11,6 +17,9 @@ import static java.nio.charset.StandardCharsets.UTF_8;
  * @param failed whether it is stored as a final error; the work's writes are kept either way
  */
 public record Response(int status, byte[] body, String result, boolean failed) {
+    static final int FIRST_ERROR = 400;
+    static final int FIRST_SERVER_ERROR = 500;
+
     /** A success with these bytes. */
     public static Response of(int status, byte[] body) {
         return new Response(status, body, null, false);
@@ -19,6 +28,17 @@ public record Response(int status, byte[] body, String result, boolean failed) {
     /** A success with this text, in UTF-8. */
     public static Response of(int status, String body) {
         return of(status, body.getBytes(UTF_8));
+    }
+
+    /** What a middleware replays as {@code application/json}. From 400 on it is a final error, as it is there. */
+    public static Response json(int status, String json) {
+        return new Response(status, json.getBytes(UTF_8), null, status >= FIRST_ERROR)
+                .withHeaders(Map.of("content-type", List.of("application/json")));
+    }
+
+    /** This response, with these as all the headers that a middleware replays. They take the place of its result. */
+    public Response withHeaders(Map<String, List<String>> headers) {
+        return withResult("{\"headers\":" + Headers.toJson(headers) + "}");
     }
 
     /** This response, with JSON text as its result. */
@@ -36,8 +56,14 @@ public record Response(int status, byte[] body, String result, boolean failed) {
         return response == null ? new Response(Answer.OK, null, null, false) : response;
     }
 
-    /** The call that stores it. Its parameters are scope, key, token, result, status and body. */
-    String finishing() {
-        return failed ? "SELECT idempotency.fail(?, ?, ?, ?, ?, ?)" : "SELECT idempotency.complete(?, ?, ?, ?, ?, ?)";
+    /** The call that stores it, whose row is for {@link #asStored}. */
+    Sql finishing(String scope, String key, UUID token) {
+        return Sql.select("result, idempotency." + (failed ? "fail" : "complete") + "(?, ?, ?, result, ?, ?)"
+                + " FROM (SELECT ?::jsonb AS result) given", scope, key, token, status, body, result);
+    }
+
+    /** With the result as {@code jsonb} spells it, so that the first answer equals its replay. */
+    Response asStored(ResultSet row) throws SQLException {
+        return withResult(row.getString("result"));
     }
 }

@@ -7,29 +7,24 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.sql.Connection;
 import java.sql.SQLException;
-import java.sql.Statement;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.Future;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
-import org.postgresql.ds.PGSimpleDataSource;
 import org.postgresql.util.PSQLException;
 import pgidempotency.Answer;
 import pgidempotency.IdempotencyClient;
+import pgidempotency.KeyRecord;
 import pgidempotency.MismatchException;
-import pgidempotency.NotInstalledException;
 import pgidempotency.Outcome;
 import pgidempotency.Request;
 import pgidempotency.Response;
 import pgidempotency.TooLargeException;
 import pgidempotency.UnfinishedException;
-import pgidempotency.UpdateRequiredException;
 import pgidempotency.UsageException;
 
 /** Outcomes, options and errors of once, firstTime and run. */
@@ -195,25 +190,68 @@ final class CallsTest extends Fixture {
     }
 
     @Test
-    void saysWhatAnOlderDatabaseLacks() throws SQLException, IOException {
-        query(OBSERVER, "CREATE DATABASE older TEMPLATE template0");
-        PGSimpleDataSource older = server();
-        older.setDatabaseName("older");
-        IdempotencyClient onOlder = IdempotencyClient.of(older);
-
-        assertTrue(assertThrows(NotInstalledException.class, () -> onOlder.once(request(), Fixture::mustNotRun))
-                .getMessage().contains("not installed"));
-        try (Connection connection = older.getConnection(); Statement statement = connection.createStatement()) {
-            statement.execute(System.getenv("EDITION").equals("portable")
-                    ? Files.readString(Path.of("sql/released/portable--1.0.sql"))
-                    : "CREATE EXTENSION pg_idempotency VERSION '1.0'");
+    void spellsTheFirstResultAsItsReplay() throws SQLException {
+        Response response = Response.of(200, "").withResult("{\"zz\":1e2,\"a\":1,\"a\":2}");
+        Request other = Request.builder("external", key).build();
+        for (Answer answer : List.of(client.once(request(), tx -> response), client.once(request(), tx -> null),
+                client.onceExternal(other, attempt -> response), client.onceExternal(other, attempt -> null))) {
+            assertEquals("{\"a\": 2, \"zz\": 100}", answer.result());
         }
-        assertTrue(assertThrows(UpdateRequiredException.class, () -> onOlder.run(request(), "pay"))
-                .getMessage().contains("update"));
-        assertEquals(Outcome.ACQUIRED, onOlder.once(request(), tx -> Response.of(201, "old")).outcome());
-        assertEquals("old", onOlder.onceExternal(request(), Fixture::mustNotRun).text());
-        assertEquals(Outcome.ACQUIRED, onOlder.onceExternal(Request.builder("s", "k").build(), it -> null).outcome());
-        assertFalse(onOlder.firstTime(request(), Fixture::mustNotRun));
+    }
+
+    @Test
+    void leavesOutWhatIsIgnored() throws SQLException {
+        assertTrue(client.firstTime(builder().payload("{\"a\": {\"n\": 1, \"try\": 1}}").ignore("/a/try").build(),
+                this::pay));
+        assertFalse(client.firstTime(builder().payload("{\"a\": {\"n\": 1}}").build(), Fixture::mustNotRun));
+        assertFalse(client.firstTimeExternal(
+                builder().payload("{\"a\": {\"try\": 2, \"n\": 1}}").ignore("/a/try").build(), Fixture::mustNotRun));
+        assertThrows(MismatchException.class, () -> client.firstTimeExternal(
+                builder().payload("{\"a\": {\"n\": 2}}").ignore("/a/try").build(), Fixture::mustNotRun));
+        assertThrows(IllegalArgumentException.class, () -> builder().ignore("a/try"));
+        assertFalse(client.firstTime(builder().payload("{\"a\": {\"n\": 1}, \"try\": 3}").ignore("try").build(),
+                Fixture::mustNotRun));
+    }
+
+    @Test
+    void showsForgetsAndErasesRecords() throws SQLException {
+        for (String name : List.of("b", "a", "c")) {
+            client.once(Request.builder(key, name).subject(name.equals("c") ? "her" : null).build(),
+                    tx -> Response.of(201, name));
+        }
+        KeyRecord record = client.inspect(key, "a").orElseThrow();
+        assertEquals("completed 201 1 97",
+                record.state() + " " + record.status() + " " + record.attempt() + " " + record.body()[0]);
+        assertEquals(24, Duration.between(record.createdAt(), record.expiresAt()).toHours());
+        assertEquals(List.of("a", "b", "c"), client.listKeys(key).stream().map(KeyRecord::key).toList());
+        assertEquals(List.of("b"), client.listKeys(key, null, "a", 1).stream().map(KeyRecord::key).toList());
+        assertEquals(List.of("c"), client.listKeys(key, "her", "", 9).stream().map(KeyRecord::key).toList());
+        assertEquals(List.of(), client.listKeys(key, null, "c", 9));
+
+        assertTrue(client.forget(key, "a"));
+        assertFalse(client.forget(key, "a"));
+        assertTrue(client.inspect(key, "a").isEmpty());
+        assertEquals(2, client.eraseScope(key));
+        assertNull(client.inspect(key, "b").orElseThrow().body());
+    }
+
+    /** Hyperdrive would answer any other SELECT from its cache. */
+    @Test
+    void callsNowInEveryQuery() throws SQLException {
+        List<String> sent = LossySockets.record();
+        client.once(request(), this::pay);
+        client.firstTime(request(), this::pay);
+        client.run(request(), "pay");
+        client.onceExternal(Request.builder("external", key).build(), attempt -> {
+            attempt.saveCheckpoint("1");
+            attempt.derivedKey("mail");
+            return pay(attempt.begin());
+        });
+        client.inspect("shop", key);
+
+        List<String> ours = sent.stream().filter(text -> text.contains("idempotency.")).toList();
+        assertTrue(ours.size() >= 10);
+        ours.forEach(text -> assertTrue(text.contains("pg_catalog.now()"), text));
     }
 
     private static void assertAnswer(Outcome outcome, int status, Answer answer) {

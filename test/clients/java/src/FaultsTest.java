@@ -20,7 +20,10 @@ final class FaultsTest extends Fixture {
     @Test
     void failsIfTheConnectionIsLostInTheWork() throws SQLException {
         for (boolean noticed : List.of(false, true)) {
-            assertThrows(ConnectionFailedException.class, () -> client.once(request(), tx -> {
+            // Unnoticed, the loss shows only once COMMIT has been sent along with the response.
+            Class<? extends SQLException> expected =
+                    noticed ? ConnectionFailedException.class : OutcomeUnknownException.class;
+            assertThrows(expected, () -> client.once(request(), tx -> {
                 pay(tx);
                 terminate(query(tx, "SELECT pg_backend_pid()"));
                 return noticed ? pay(tx) : null;

@@ -1,5 +1,4 @@
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import com.zaxxer.hikari.HikariDataSource;
 import java.sql.Connection;
@@ -10,8 +9,10 @@ import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
+import javax.sql.DataSource;
 import org.junit.jupiter.api.AfterEach;
 import org.postgresql.ds.PGSimpleDataSource;
+import org.springframework.jdbc.datasource.AbstractDataSource;
 import pgidempotency.IdempotencyClient;
 import pgidempotency.Request;
 import pgidempotency.Response;
@@ -23,7 +24,7 @@ abstract class Fixture {
 
     final String key = UUID.randomUUID().toString();
     final HikariDataSource pool = pool(server(), 1);
-    final IdempotencyClient client = IdempotencyClient.of(pool);
+    final IdempotencyClient client = IdempotencyClient.of(pool).withPurging(false);
 
     private static Connection setUp() {
         try {
@@ -44,10 +45,7 @@ abstract class Fixture {
     }
 
     static PGSimpleDataSource server() {
-        PGSimpleDataSource server = new PGSimpleDataSource();
-        server.setUrl("jdbc:postgresql://127.0.0.1:" + System.getenv("PGPORT") + "/postgres");
-        server.setUser(System.getenv("PGUSER"));
-        server.setPassword(System.getenv("PGPASSWORD"));
+        PGSimpleDataSource server = TestApplication.server();
         server.setSocketFactory(LossySockets.class.getName());
         return server;
     }
@@ -90,6 +88,21 @@ abstract class Fixture {
         throw new AssertionError("the work ran");
     }
 
+    /** The pool, but not to be known for HikariCP's. */
+    static DataSource disguised(DataSource pool) {
+        return new AbstractDataSource() {
+            @Override
+            public Connection getConnection() throws SQLException {
+                return pool.getConnection();
+            }
+
+            @Override
+            public Connection getConnection(String user, String password) {
+                throw new UnsupportedOperationException();
+            }
+        };
+    }
+
     Request.Builder builder() {
         return Request.builder("shop", key).operation("pay").payload("{\"key\": \"" + key + "\", \"shares\": 4}");
     }
@@ -107,6 +120,13 @@ abstract class Fixture {
         return Response.of(201, note);
     }
 
+    /** As code does that knows nothing of keys. */
+    Response pay(DataSource source, String note) throws SQLException {
+        try (Connection connection = source.getConnection()) {
+            return pay(connection, note);
+        }
+    }
+
     /** An expression of the key's committed row, or null if there is none. */
     String stored(String expression) throws SQLException {
         return query(OBSERVER, "SELECT " + expression + " FROM idempotency.idempotency_keys WHERE key = ?", key);
@@ -120,12 +140,11 @@ abstract class Fixture {
     }
 
     @AfterEach
-    void leavesThePoolClean() throws SQLException {
+    void leavesThePoolClean() throws Exception {
         LossySockets.loseReplyTo(null);
         try (pool) {
-            assertTrue(pool.getHikariPoolMXBean() == null || pool.getHikariPoolMXBean().getActiveConnections() == 0);
-            assertEquals("0",
-                    query(OBSERVER, "SELECT count(*) FROM pg_stat_activity WHERE state ^@ 'idle in transaction'"));
+            await(() -> pool.getHikariPoolMXBean() == null || pool.getHikariPoolMXBean().getActiveConnections() == 0);
+            await(() -> query(OBSERVER, "SELECT 1 FROM pg_stat_activity WHERE state ^@ 'idle in transaction'") == null);
         }
     }
 }

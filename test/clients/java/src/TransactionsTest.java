@@ -10,23 +10,29 @@ import java.sql.Connection;
 import java.sql.PreparedStatement;
 import java.sql.SQLException;
 import java.sql.Savepoint;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.postgresql.PGConnection;
 import org.postgresql.core.BaseConnection;
+import org.postgresql.ds.PGSimpleDataSource;
+import org.postgresql.jdbc.AutoSave;
 import org.postgresql.util.PSQLException;
 import org.springframework.jdbc.datasource.SingleConnectionDataSource;
 import pgidempotency.Action;
 import pgidempotency.IdempotencyClient;
-import pgidempotency.Idempotent;
+import pgidempotency.Isolation;
 import pgidempotency.Outcome;
 import pgidempotency.Request;
 import pgidempotency.Response;
 import pgidempotency.TransactionEndedException;
 import pgidempotency.UsageException;
+import pgidempotency.Work;
 
 /** Whose transaction it is, and what the work may do with it. */
 final class TransactionsTest extends Fixture {
@@ -228,29 +234,91 @@ final class TransactionsTest extends Fixture {
         }
     }
 
-    @Test
-    void runOnceCommitsAsTheRecipeDid() throws SQLException {
-        try (Connection connection = server().getConnection()) {
-            Idempotent.Work work = () -> new Idempotent.Response(201, pay(connection).body());
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void keepsItsSavepointsBesideTheDriversAutosave(boolean cleanup) throws SQLException {
+        PGSimpleDataSource server = server();
+        server.setAutosave(AutoSave.ALWAYS);
+        server.setCleanupSavepoints(cleanup);
+        try (Connection connection = server.getConnection()) {
             connection.setAutoCommit(false);
-            assertEquals("22004", assertThrows(SQLException.class,
-                    () -> Idempotent.runOnce(connection, "shop", key, "pay", null, work)).getSQLState());
+            pay(connection, "before");
+            assertThrows(IOException.class, () -> IdempotencyClient.of(connection).once(request(), tx -> {
+                pay(tx);
+                throw new IOException();
+            }));
+            connection.commit();
+            assertCommitted(null, "before");
 
-            pay(connection, "undone");
-            Idempotent.runOnce(connection, "shop", key, "pay", "1", work);
-            connection.rollback();
-            assertCommitted(null, null);
+            IdempotencyClient.of(connection).once(request(), tx -> {
+                assertThrows(PSQLException.class, () -> query(tx, "SELECT 1 / 0"));
+                tx.setAutoCommit(false);
+                pay(tx, "undone");
+                tx.rollback();
+                tx.setAutoCommit(true);
+                return pay(tx);
+            });
+            connection.commit();
+            assertCommitted("completed", "before paid");
+            assertEquals(AutoSave.ALWAYS, connection.unwrap(PGConnection.class).getAutosave());
+        }
+    }
 
-            assertThrows(TransactionEndedException.class, () -> Idempotent.runOnce(connection, "shop", key, "pay", "1",
-                    () -> {
-                        connection.rollback();
-                        return work.run();
-                    }));
-            assertCommitted(null, null);
+    @ParameterizedTest
+    @EnumSource(AutoSave.class)
+    void makesTheCallersCommitImpossibleIfItsRollbackFails(AutoSave autosave) throws SQLException {
+        PGSimpleDataSource server = server();
+        server.setAutosave(autosave);
+        try (Connection connection = server.getConnection()) {
+            connection.setAutoCommit(false);
+            Savepoint earlier = connection.setSavepoint();
+            assertThrows(IOException.class, () -> IdempotencyClient.of(connection).once(request(), tx -> {
+                pay(tx);
+                connection.releaseSavepoint(earlier);
+                throw new IOException();
+            }));
+            assertThrows(SQLException.class, connection::commit);
+        }
+        assertCommitted(null, null);
+    }
 
-            assertEquals("acquired", Idempotent.runOnce(connection, "shop", key, "pay", "1", work).outcome());
-            assertCommitted("completed", "paid");
-            assertFalse(connection.getAutoCommit());
+    @Test
+    void saysHowToGoOnAfterAFailedStatement() {
+        String message = assertThrows(TransactionEndedException.class, () -> client.once(request(), tx -> {
+            assertThrows(PSQLException.class, () -> query(tx, "SELECT 1 / 0"));
+            return pay(tx);
+        })).getMessage();
+        assertTrue(message.contains("nested transaction") && message.contains("outside"));
+    }
+
+    @Test
+    void runsItsOwnTransactionAgainAfterASerializationFailure() throws SQLException {
+        query(OBSERVER, "INSERT INTO payments VALUES (?, 'old')", key);
+        AtomicInteger runs = new AtomicInteger();
+        Work<Connection, SQLException> conflicting = tx -> {
+            if (runs.incrementAndGet() % 4 != 0) {
+                query(OBSERVER, "UPDATE payments SET note = note WHERE key = ?", key);
+            }
+            try {
+                query(tx, "UPDATE payments SET note = 'new' WHERE key = ?", key);
+            } catch (SQLException error) {
+                throw new IllegalStateException("as a framework wraps it", error);
+            }
+            return null;
+        };
+
+        Request.Builder strict = builder().isolation(Isolation.REPEATABLE_READ);
+        assertThrows(IllegalStateException.class, () -> client.once(strict.retries(1).build(), conflicting));
+        assertEquals(2, runs.get());
+        client.once(strict.retries(1).build(), conflicting);
+        assertEquals(4, runs.get());
+        assertCommitted("completed", "new");
+
+        try (Connection callers = server().getConnection()) {
+            query(callers, "BEGIN ISOLATION LEVEL REPEATABLE READ");
+            assertThrows(IllegalStateException.class,
+                    () -> IdempotencyClient.of(callers).once(Request.builder("other", key).build(), conflicting));
+            assertEquals(5, runs.get());
         }
     }
 
