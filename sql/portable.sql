@@ -2155,128 +2155,60 @@ COMMENT ON FUNCTION idempotency._purge_from IS 'internal: delete expired records
 COMMENT ON FUNCTION idempotency._purge_in_series IS 'internal: purge() on one server';
 COMMENT ON FUNCTION idempotency._is_referenced IS 'internal: whether a foreign key can hold on to a record';
 
--- ECMAScript's notation, with every digit of the exact value.  An exponent's
--- digits come from the binary form, as the text of 1e131000 is 131 kB long.
-CREATE OR REPLACE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
+-- The payload's text, with exponents in its long numbers.  Each value comes
+-- before those in it, whose places are marked with U+0001: JSON always escapes that.
+CREATE OR REPLACE FUNCTION idempotency._short_text(payload jsonb) RETURNS text
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
-    sent bytea;
-    digits text;
-    exponent integer;
-BEGIN
-    IF number = 0 OR abs(number) >= 1e-6 AND abs(number) < 1e21 THEN
-        RETURN trim_scale(number);
-    END IF;
-
-    -- Two bytes each: a count, the weight, the sign, the scale, and digits to base 10,000.
-    sent := numeric_send(number);
-    digits := (SELECT string_agg(lpad((get_byte(sent, i) * 256 + get_byte(sent, i + 1))::text, 4, '0'), '' ORDER BY i)
-                 FROM generate_series(8, (SELECT length(sent) - 1), 2) i);
-    exponent := ((get_byte(sent, 2) # 128) * 256 + get_byte(sent, 3) - 32768) * 4 + 3
-                - (length(digits) - length(ltrim(digits, '0')));
-    digits := btrim(digits, '0');
-    RETURN concat(CASE WHEN number < 0 THEN '-' END, left(digits, 1), '.' || nullif(substr(digits, 2), ''),
-                  CASE WHEN exponent > 0 THEN 'e+' ELSE 'e' END, exponent);
-END $$;
-
--- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
--- that U+E000 to U+FFFF, which begin with the byte EE or EF, come last.
-CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea
-    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
-DECLARE
-    utf8 bytea := convert_to(name, 'UTF8');
-BEGIN
-    IF position(decode('ee', 'hex') IN utf8) + position(decode('ef', 'hex') IN utf8) = 0 THEN
-        RETURN utf8;
-    END IF;
-    RETURN decode(replace(replace(regexp_replace(encode(utf8, 'hex'), '..', E'\\& ', 'g'),
-                                  'ee', 'fe'), 'ef', 'ff'), 'hex');
-END $$;
-
--- A scalar in canonical form.  An object or array gives U+0001, which is always
--- escaped in JSON and so can mark its place.
-CREATE OR REPLACE FUNCTION idempotency._canonical_scalar(value jsonb) RETURNS text IMMUTABLE PARALLEL SAFE
-    RETURN CASE jsonb_typeof(value) WHEN 'number' THEN idempotency._canonical_number(value::numeric)
-                                    WHEN 'object' THEN chr(1) WHEN 'array' THEN chr(1) ELSE value::text END;
-
--- One query writes a container, with a mark for each container in it.  Those
--- wait on a stack of our own, since recursion would run out of the server's and
--- hold a copy of the payload at each level.  Only names and indexes go through
--- the queries' sorts and row stores, which would spill the values to disk.
-CREATE OR REPLACE FUNCTION idempotency._canonical(payload jsonb) RETURNS text
-    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
-DECLARE
-    -- Extracting the empty path decompresses the payload, once.
-    container jsonb := payload #> '{}';
-    depth integer;
     marked text;
-    nested text[];
     parts text[];
     written text[];
-    -- The stack: text to write, then a container, if any, and how deep it lies.
-    texts text[];
-    containers jsonb[];
-    depths integer[];
-    top integer;
+    -- A stack of the text that follows each open mark.
+    following text[] := '{""}';
+    top integer := 1;
 BEGIN
+    FOR marked IN
+        SELECT CASE jsonb_typeof(value)
+               WHEN 'object' THEN '{' || array_to_string(ARRAY(SELECT to_json(jsonb_object_keys(value)) || E':\x01'), ',') || '}'
+               WHEN 'array' THEN '[' || rtrim(repeat(E'\x01,', jsonb_array_length(value)), ',') || ']'
+               WHEN 'number' THEN idempotency._canonical_number(value::numeric)
+               ELSE value::text END
+          FROM (SELECT jsonb_path_query(payload, 'strict $.**')) nodes (value)
     LOOP
-        CASE jsonb_typeof(container)
-        WHEN 'object' THEN
-            SELECT concat('{', string_agg(to_json(name) || ':' || scalar, ','), '}'),
-                   array_agg(name) FILTER (WHERE scalar = chr(1)) INTO marked, nested
-              FROM (SELECT name, idempotency._canonical_scalar(container -> name)
-                      FROM (SELECT jsonb_object_keys(container)) names (name)
-                     ORDER BY idempotency._utf16_order(name)) members (name, scalar);
-        WHEN 'array' THEN
-            SELECT concat('[', string_agg(scalar, ','), ']'),
-                   array_agg(i::text) FILTER (WHERE scalar = chr(1)) INTO marked, nested
-              FROM (SELECT i, idempotency._canonical_scalar(container -> i)
-                      FROM (SELECT generate_series(0, (SELECT jsonb_array_length(container) - 1))) places (i)
-                    OFFSET 0) elements (i, scalar);
-        ELSE
-            PERFORM idempotency._check_not_null('payload', payload IS NULL);
-            RETURN idempotency._canonical_scalar(payload);
-        END CASE;
-
-        IF top IS NULL THEN
-            IF nested IS NULL THEN
-                RETURN marked;
-            END IF;
-            top := 0;
-            depth := 1;
-        END IF;
-
-        IF nested IS NULL THEN
-            written := array_append(written, marked);
-        ELSIF depth = 1000 THEN
-            RAISE program_limit_exceeded USING
-                MESSAGE = 'payload is nested too deeply', DETAIL = 'The limit is 1000 levels.';
-        ELSE
-            parts := string_to_array(marked, chr(1));
-            FOR i IN REVERSE cardinality(parts) .. 1 LOOP
-                top := top + 1;
-                texts[top] := parts[i];
-                containers[top] := container #> ARRAY[nested[i]];
-                depths[top] := depth + 1;
-            END LOOP;
-        END IF;
-
-        LOOP
-            IF top = 0 THEN
-                RETURN array_to_string(written, '');
-            END IF;
-            written := array_append(written, texts[top]);
-            container := containers[top];
-            depth := depths[top];
-            top := top - 1;
-            EXIT WHEN container IS NOT NULL;
+        parts := string_to_array(marked, E'\x01');
+        following[top] := parts[cardinality(parts)] || following[top];
+        FOR i IN REVERSE cardinality(parts) - 1 .. 1 LOOP
+            top := top + 1;
+            following[top] := parts[i];
         END LOOP;
+        written := array_append(written, following[top]);
+        top := top - 1;
     END LOOP;
+    RETURN array_to_string(written, '');
 END $$;
 
-COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
-COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a member name';
-COMMENT ON FUNCTION idempotency._canonical_scalar IS 'internal: a scalar as canonical_json() writes it';
+-- The paths spell their question mark as an escape, since some drivers would
+-- take it for a parameter.
+CREATE OR REPLACE FUNCTION idempotency._canonical(payload jsonb) RETURNS text
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    IF payload IS NULL THEN
+        PERFORM idempotency._check_not_null('payload', true);
+    ELSIF jsonb_path_exists(payload, E'strict $.**{1000} \x3f (@.type() == "object" || @.type() == "array")') THEN
+        RAISE program_limit_exceeded USING
+            MESSAGE = 'payload is nested too deeply', DETAIL = 'The limit is 1000 levels.';
+    END IF;
+
+    -- A cast writes out every zero of 1e131000, or of 0e-16000.  A path cannot ask
+    -- for a number's scale, but a quotient has as many places as its dividend.
+    IF jsonb_path_exists(payload, E'strict $.** \x3f (@.type() == "number"
+           && (@.abs() > 1e40 || (@ * 0 + 1) / 3 > 0.3333333333333333333333333333333333333333))') THEN
+        RETURN idempotency._canonical_source(idempotency._short_text(payload), NULL);
+    END IF;
+    RETURN idempotency._canonical_source(payload::text, NULL);
+END $$;
+
+COMMENT ON FUNCTION idempotency._short_text IS 'internal: the text of a payload that has long numbers';
 COMMENT ON FUNCTION idempotency._canonical IS 'internal: the work of canonical_json()';
 
 -- These three are SECURITY DEFINER only to reach the internal functions.
@@ -2302,20 +2234,190 @@ CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step tex
     RETURNS uuid IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    message bytea := '';
-    part bytea;
     digest bytea;
 BEGIN
-    PERFORM idempotency._check_key(scope, key), idempotency._check_text('step', step, 0);
-    FOREACH part IN ARRAY ARRAY[convert_to(scope, 'UTF8'), convert_to(key, 'UTF8'), convert_to(step, 'UTF8')] LOOP
-        message := message || int4send(octet_length(part)) || part;
-    END LOOP;
+    IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255
+        AND octet_length(step) <= 255) IS NOT TRUE THEN
+        PERFORM idempotency._check_key(scope, key), idempotency._check_text('step', step, 0);
+    END IF;
+    digest := substr(sha256(int4send(length(convert_to(scope, 'UTF8'))) || convert_to(scope, 'UTF8')
+                            || int4send(length(convert_to(key, 'UTF8'))) || convert_to(key, 'UTF8')
+                            || int4send(length(convert_to(step, 'UTF8'))) || convert_to(step, 'UTF8')), 1, 16);
 
-    digest := substr(sha256(message), 1, 16);
-    digest := set_byte(digest, 6, get_byte(digest, 6) & 15 | 128);  -- version 8
-    digest := set_byte(digest, 8, get_byte(digest, 8) & 63 | 128);  -- RFC 9562's variant
-    RETURN encode(digest, 'hex')::uuid;
+    -- Version 8, and RFC 9562's variant.
+    RETURN encode(set_byte(set_byte(digest, 6, get_byte(digest, 6) & 15 | 128),
+                           8, get_byte(digest, 8) & 63 | 128), 'hex')::uuid;
 END $$;
+
+-- JSON text in canonical form.
+--
+-- A query for each object would be slow, so jsonb is made to do the work.  It
+-- drops repeated names, and orders names of equal length by their bytes.  Each
+-- string is therefore replaced by a slot for format().  The slots have one
+-- width, and are numbered in the order of the names:
+--
+--     {"b": "x", "aa": 1}   becomes   {"% 2$s": "% 3$s", "% 1$s": 1}
+--
+-- jsonb sorts this template, its spaces are dropped, and format() fills the
+-- slots.  So the cost depends on the size of the text, and not on its depth.
+--
+-- PL/pgSQL prepares an expression anew in each transaction that reaches it,
+-- which is most of the cost of a small payload.  Rare work stays behind an IF.
+
+CREATE OR REPLACE FUNCTION idempotency._slot(number integer, width integer) RETURNS text STABLE PARALLEL SAFE
+    RETURN format('%%%*s$s', width, number);
+
+-- ECMAScript's notation, with every digit of the exact value.  An exponent's
+-- digits come from the binary form, as the text of 1e131000 is 131 kB long.
+CREATE OR REPLACE FUNCTION idempotency._canonical_number(number numeric) RETURNS text
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    sent bytea;
+    groups text[];
+    digits text;
+    exponent integer;
+BEGIN
+    IF number = 0 OR abs(number) >= 1e-6 AND abs(number) < 1e21 THEN
+        RETURN trim_scale(number);
+    END IF;
+
+    -- Two bytes each: a count, the weight, the sign, the scale, and digits to base 10,000.
+    sent := numeric_send(number);
+    FOR i IN 8 .. length(sent) - 1 BY 2 LOOP
+        groups := array_append(groups, lpad((get_byte(sent, i) * 256 + get_byte(sent, i + 1))::text, 4, '0'));
+    END LOOP;
+    exponent := ((get_byte(sent, 2) # 128) * 256 + get_byte(sent, 3) - 32768) * 4 + length(ltrim(groups[1], '0')) - 1;
+    digits := btrim(array_to_string(groups, ''), '0');
+    RETURN concat(CASE WHEN number < 0 THEN '-' END, left(digits, 1), '.' || nullif(substr(digits, 2), ''),
+                  CASE WHEN exponent > 0 THEN 'e+' ELSE 'e' END, exponent);
+END $$;
+
+-- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
+-- that U+E000 to U+FFFF, which begin with the byte EE or EF, come last.
+CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea STABLE PARALLEL SAFE
+    RETURN decode(replace(replace(replace(encode(convert_to(name, 'UTF8'), 'escape'),
+        E'\\\\', E'\\134'), E'\\356', E'\\376'), E'\\357', E'\\377'), 'escape');
+
+-- Where the strings are in JSON that was split at its quotes: first the names,
+-- in their order, and then the values.  The sort takes less memory than jsonb
+-- does, and must not write the payload to disk.
+CREATE OR REPLACE FUNCTION idempotency._string_places(parts text[]) RETURNS integer[]
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql SET work_mem = '1GB' SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(SELECT place
+                   FROM (SELECT generate_series(0, cardinality(parts)), unnest(''::text || parts), unnest(parts))
+                        neighbours (place, part, following)
+                  WHERE place % 2 = 0 AND place > 0
+                  ORDER BY CASE WHEN strpos(following, ':') > 0 THEN idempotency._utf16_order(part) END);
+END $$;
+
+-- A template less what the JSON Pointers name.
+CREATE OR REPLACE FUNCTION idempotency._without(template jsonb, fillers text[], width integer, ignore text[])
+    RETURNS jsonb IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    pointer text;
+    step text;
+    path text[];
+    in_array boolean;
+BEGIN
+    <<pointers>>
+    FOREACH pointer IN ARRAY ignore LOOP
+        path := '{}';
+        FOREACH step IN ARRAY (string_to_array(pointer, '/'))[2:] LOOP
+            in_array := jsonb_typeof(template #> path) = 'array';
+            IF in_array THEN
+                -- The operators take more for an index than a pointer does.
+                CONTINUE pointers WHEN step !~ '^(0|[1-9][0-9]*)$';
+            ELSE
+                step := replace(replace(step, '~1', '/'), '~0', '~');
+                IF getdatabaseencoding() <> 'UTF8' THEN
+                    step := idempotency._to_ascii(convert_to(step, 'UTF8'));
+                END IF;
+                -- A name that is nowhere in the text gets a slot with no number.
+                step := idempotency._slot(array_position(fillers, step), width);
+            END IF;
+            path := path || step;
+        END LOOP;
+        IF pointer <> '' AND template #> path IS NOT NULL THEN
+            template := CASE WHEN in_array THEN jsonb_set(template, path, 'null') ELSE template #- path END;
+        END IF;
+    END LOOP;
+    RETURN template;
+END $$;
+
+-- The source must be valid as json.  An escape or a number that jsonb would
+-- refuse raises jsonb's error.
+CREATE OR REPLACE FUNCTION idempotency._canonical_source(source text, ignore text[]) RETURNS text
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    width integer := length(octet_length(source)::text);
+    escaped boolean := strpos(source, E'\\') > 0;
+    parts text[];
+    place integer;
+    fillers text[];
+    template text;
+BEGIN
+    -- The strings come to lie at the even places.
+    IF escaped THEN
+        parts := string_to_array(replace(replace(source, E'\\\\', E'\\u005c'), E'\\"', E'\\u0022'), '"');
+        FOR i IN 2 .. cardinality(parts) BY 2 LOOP
+            CONTINUE WHEN strpos(parts[i], E'\\') = 0;
+            parts[i] := ('"' || parts[i] || '"')::jsonb #>> '{}';
+        END LOOP;
+        source := array_to_string(parts, '');
+    ELSE
+        parts := string_to_array(source, '"');
+    END IF;
+
+    -- A tsvector sorts by bytes with no query, but its entries must be short and not empty.
+    IF octet_length(source) < 2000 AND getdatabaseencoding() = 'UTF8'
+       AND (octet_length(source) = length(source) OR source !~ $r$[\ue000-\uffff]$r$) THEN
+        fillers := ''::text || tsvector_to_array(array_to_tsvector(array_remove(parts, '')));
+        FOR i IN 2 .. cardinality(parts) BY 2 LOOP
+            parts[i] := idempotency._slot(width_bucket(parts[i] COLLATE "C", fillers), width);
+        END LOOP;
+    ELSE
+        fillers := '{""}';
+        FOREACH place IN ARRAY idempotency._string_places(parts) LOOP
+            IF parts[place] <> fillers[cardinality(fillers)] THEN
+                fillers := array_append(fillers, parts[place]);
+            END IF;
+            parts[place] := idempotency._slot(cardinality(fillers), width);
+        END LOOP;
+    END IF;
+    template := array_to_string(parts, '"');
+
+    -- If jsonb might write a number in another way, each but the plain integers
+    -- gets a slot too.  Its marks say which quotes are to be dropped.
+    IF template ~ '[0-9][eE]|[.][0-9]*0[^0-9]|[.][0-9]*0$|[.]0{6}|[0-9]{22}' THEN
+        parts := string_to_array(regexp_replace(template, '-*[0-9]+[.eE][-+eE0-9]+|-*[0-9]{22,}', E'#\\&#', 'g'), '#');
+        FOR i IN 2 .. cardinality(parts) BY 2 LOOP
+            fillers := array_append(fillers, idempotency._canonical_number(parts[i]::numeric));
+            parts[i] := '"<' || idempotency._slot(cardinality(fillers), 0) || '>"';
+        END LOOP;
+        template := array_to_string(parts, '');
+    END IF;
+
+    IF cardinality(ignore) > 0 THEN
+        template := idempotency._without(template::jsonb, fillers, width, ignore);
+    ELSE
+        template := template::jsonb;
+    END IF;
+
+    IF escaped THEN
+        FOR i IN 1 .. cardinality(fillers) LOOP
+            fillers[i] := left(substr(to_json(fillers[i])::text, 2), -1);
+        END LOOP;
+    END IF;
+    RETURN format(replace(replace(replace(template, ' ', ''), '"<', ''), '>"', ''), VARIADIC fillers);
+END $$;
+
+COMMENT ON FUNCTION idempotency._slot IS 'internal: the place of a string in a template';
+COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
+COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a member name';
+COMMENT ON FUNCTION idempotency._string_places IS 'internal: the order of the strings in JSON text';
+COMMENT ON FUNCTION idempotency._without IS 'internal: a template less its ignored members';
+COMMENT ON FUNCTION idempotency._canonical_source IS 'internal: valid JSON text in canonical form';
 
 -- fingerprint_request(), as docs/fingerprints.md defines it.  Bytes are handled
 -- as text in encode()'s "escape" form, which is ASCII in every database.
@@ -2323,29 +2425,39 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._counted(value bytea) RETURNS bytea IMMUTABLE
     RETURN int4send(length(value)) || value;
 
-CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea
+-- Rewrites each %XX in the escape form.  An encoded "&" or "=" stays an escape,
+-- so that it is not taken for a separator.
+CREATE OR REPLACE FUNCTION idempotency._percents_to_escapes(escaped text) RETURNS text
     IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    parts text[] := string_to_array(escaped, '%');
 BEGIN
-    IF strpos(escaped, '%') = 0 THEN
-        RETURN decode(escaped, 'escape');
-    END IF;
-    RETURN (SELECT string_agg(CASE WHEN n = 1 THEN decode(part, 'escape')
-                                   WHEN part !~ '^[0-9a-fA-F]{2}' THEN decode('%' || part, 'escape')
-                                   ELSE decode(left(part, 2), 'hex') || decode(substr(part, 3), 'escape')
-                              END, '' ORDER BY n)
-              FROM string_to_table(escaped, '%') WITH ORDINALITY parts (part, n));
+    FOR i IN 2 .. cardinality(parts) LOOP
+        parts[i] := CASE WHEN length(parts[i]) < 2 OR ltrim(left(parts[i], 2), '0123456789abcdefABCDEF') <> ''
+                         THEN '%' || parts[i]
+                         ELSE CASE left(parts[i], 2) WHEN '26' THEN E'\\046' WHEN '3d' THEN E'\\075' WHEN '3D' THEN E'\\075'
+                                  ELSE encode(decode(left(parts[i], 2), 'hex'), 'escape') END || substr(parts[i], 3) END;
+    END LOOP;
+    RETURN array_to_string(parts, '');
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency._pairs(form bytea, ignore text[]) RETURNS bytea
-    IMMUTABLE LANGUAGE plpgsql AS $$
+    IMMUTABLE LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    ignored bytea[] := ARRAY(SELECT convert_to(replace(replace(substr(p, 2), '~1', '/'), '~0', '~'), 'UTF8')
-                               FROM unnest(ignore) p WHERE p ~ '^/[^/]*$');
+    escaped text := replace(encode(form, 'escape'), '+', ' ');
+    ignored bytea[] := '{}';
 BEGIN
+    IF strpos(escaped, '%') > 0 THEN
+        escaped := idempotency._percents_to_escapes(escaped);
+    END IF;
+    IF cardinality(ignore) > 0 THEN
+        ignored := ARRAY(SELECT convert_to(replace(replace(substr(p, 2), '~1', '/'), '~0', '~'), 'UTF8')
+                           FROM unnest(ignore) p WHERE p ~ '^/[^/]*$');
+    END IF;
     RETURN (SELECT coalesce(string_agg(idempotency._counted(name) || idempotency._counted(value), '' ORDER BY name, n), '')
-              FROM (SELECT idempotency._url_decode(split_part(pair, '=', 1)),
-                           idempotency._url_decode(substr(pair, strpos(pair || '=', '=') + 1)), n
-                      FROM string_to_table(replace(encode(form, 'escape'), '+', ' '), '&') WITH ORDINALITY sent (pair, n)
+              FROM (SELECT decode(split_part(pair, '=', 1), 'escape'),
+                           decode(substr(pair, strpos(pair || '=', '=') + 1), 'escape'), n
+                      FROM string_to_table(escaped, '&') WITH ORDINALITY sent (pair, n)
                      WHERE pair <> '' OFFSET 0) pairs (name, value, n)
              WHERE name <> ALL (ignored));
 END $$;
@@ -2375,58 +2487,65 @@ CREATE OR REPLACE FUNCTION idempotency._json_to_ascii(utf8 bytea) RETURNS text
                     ('x' || m[2])::bit(16)::integer % 1024 * 1024 + ('x' || m[3])::bit(16)::integer % 1024 + 65536) c
 $$;
 
+-- Whether text that may be JSON has more than 1000 levels.
+CREATE OR REPLACE FUNCTION idempotency._too_deep(source text) RETURNS boolean
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    brackets bytea;
+    stretch text;
+    start integer := 1;
+    depth integer := 0;
+BEGIN
+    source := replace(source, '{', '[');
+    IF octet_length(source) - octet_length(replace(source, '[', '')) <= 1000 THEN
+        RETURN false;
+    END IF;
+
+    -- Escapes go before strings do, so that only one quote can be left without its twin.
+    source := replace(replace(replace(source, E'\\\\', ''), E'\\"', ''), '}', ']');
+    brackets := convert_to(regexp_replace(replace(source, ',', ''), '"[^"]*"|[^]["]+', '', 'g'), 'UTF8');
+    -- A stretch is so long that only its last bracket can pass the limit.
+    WHILE depth BETWEEN 0 AND 1000 AND start <= length(brackets) LOOP
+        stretch := encode(substr(brackets, start, 1001 - depth), 'escape');
+        start := start + octet_length(stretch);
+        depth := depth + octet_length(stretch) - 2 * octet_length(replace(stretch, '[', ''));
+    END LOOP;
+    RETURN depth > 1000;
+END $$;
+
 -- JSON text in canonical form, or NULL if it is refused.
 CREATE OR REPLACE FUNCTION idempotency._canonical_text(body bytea, ignore text[]) RETURNS bytea
     IMMUTABLE LANGUAGE plpgsql AS $$
 DECLARE
     native boolean := getdatabaseencoding() = 'UTF8';
     source text;
-    payload jsonb;
-    pointer text;
-    step text;
-    path text[];
-    parent jsonb;
 BEGIN
     BEGIN
-        source := CASE WHEN native THEN convert_from(body, 'UTF8')
-                       ELSE idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8')) END;
-        -- Count the levels first, or max_stack_depth would decide.  Escapes go
-        -- before strings do, so that only one quote can be left without its twin.
+        IF native THEN
+            source := convert_from(body, 'UTF8');
+        ELSE
+            source := idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8'));
+        END IF;
+        -- Count the levels first, or max_stack_depth would decide.
         IF length(body) > 1000 THEN
-            PERFORM FROM (SELECT sum(length(opened) - 1) OVER (ROWS UNBOUNDED PRECEDING)
-                            FROM string_to_table(translate(regexp_replace(replace(replace(source, E'\\\\', ''), E'\\"', ''),
-                                     '"[^"]*"|[^]["{}]+', '', 'g'), '{}', '[]'), ']') opened) levels
-             WHERE sum >= 1000 LIMIT 1;
-            IF FOUND THEN
+            IF idempotency._too_deep(source) THEN
                 RETURN NULL;
             END IF;
         END IF;
         -- Only PostgreSQL 16 and later take this exponent, and none takes the next.
         IF strpos(source, '1073741823') > 0 THEN
-            payload := replace(source, '1073741823', '1073741824');
+            PERFORM replace(source, '1073741823', '1073741824')::jsonb;
         END IF;
-        payload := source;
+        IF native THEN
+            RETURN convert_to(idempotency._canonical_source(source::json::text, ignore), 'UTF8');
+        END IF;
+        PERFORM source::jsonb;
     EXCEPTION WHEN data_exception THEN
         RETURN NULL;
     END;
 
-    <<pointers>>
-    FOREACH pointer IN ARRAY ignore LOOP
-        path := '{}';
-        FOREACH step IN ARRAY (string_to_array(pointer, '/'))[2:] LOOP
-            parent := payload #> path;
-            -- The operators take more for an index than a pointer does.
-            CONTINUE pointers WHEN jsonb_typeof(parent) = 'array' AND step !~ '^(0|[1-9][0-9]*)$';
-            step := replace(replace(step, '~1', '/'), '~0', '~');
-            path := path || CASE WHEN native THEN step ELSE idempotency._to_ascii(convert_to(step, 'UTF8')) END;
-        END LOOP;
-        IF pointer <> '' AND payload #> path IS NOT NULL THEN
-            payload := CASE jsonb_typeof(parent) WHEN 'array' THEN jsonb_set(payload, path, 'null') ELSE payload #- path END;
-        END IF;
-    END LOOP;
-
-    source := idempotency._canonical(payload);
-    RETURN CASE WHEN native THEN convert_to(source, 'UTF8') ELSE idempotency._from_ascii(source) END;
+    -- Here a pointer may have no UTF-8 form, and that error is the caller's.
+    RETURN idempotency._from_ascii(idempotency._canonical_source(source, ignore));
 END $$;
 
 -- Not parallel safe, because it catches errors.
@@ -2437,24 +2556,27 @@ CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
 DECLARE
     type text COLLATE "C" := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
     pointer text;
-    n integer := 0;
+    n integer;
     boundary bytea;
     kind bytea;
     content bytea;
-    sent bytea := convert_to(target, 'UTF8');
-    mark integer := position(decode('3f', 'hex') IN sent || decode('3f', 'hex'));
+    path bytea := convert_to(target, 'UTF8');
+    mark integer := position(decode('3f', 'hex') IN path);
+    pairs bytea := '';
 BEGIN
     IF target IS NULL THEN
         PERFORM idempotency._check_not_null('target', true);
     END IF;
-    ignore := coalesce(ignore, '{}');
-    FOREACH pointer IN ARRAY ignore LOOP
-        n := n + 1;
-        IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
-            RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
-                HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
-        END IF;
-    END LOOP;
+    IF cardinality(ignore) > 0 THEN
+        n := 0;
+        FOREACH pointer IN ARRAY ignore LOOP
+            n := n + 1;
+            IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+                RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
+                    HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
+            END IF;
+        END LOOP;
+    END IF;
 
     IF type LIKE 'multipart/%' THEN
         boundary := convert_to(btrim((regexp_match(content_type COLLATE "C" || ';',
@@ -2476,7 +2598,7 @@ BEGIN
             content := idempotency._canonical_text(
                 CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END,
                 ignore COLLATE "C");
-            IF content IS NOT NULL AND target COLLATE "C" = '' THEN
+            IF content IS NOT NULL AND path = '' THEN
                 RETURN sha256(content);
             END IF;
         ELSIF type = 'application/x-www-form-urlencoded' THEN
@@ -2485,18 +2607,22 @@ BEGIN
         END IF;
     END IF;
 
+    IF mark > 0 THEN
+        pairs := idempotency._pairs(substr(path, mark + 1), NULL);
+        path := substr(path, 1, mark - 1);
+    END IF;
     RETURN sha256(decode('00', 'hex') || CASE WHEN content IS NULL THEN 'b' ELSE kind END
-                  || sha256(coalesce(content, body, '')) || idempotency._counted(substr(sent, 1, mark - 1))
-                  || CASE WHEN mark < length(sent) THEN idempotency._pairs(substr(sent, mark + 1), '{}') ELSE '' END);
+                  || sha256(coalesce(content, body, '')) || idempotency._counted(path) || pairs);
 END $$;
 
 COMMENT ON FUNCTION idempotency.fingerprint_request IS 'the fingerprint of an HTTP request''s body, path and query';
 COMMENT ON FUNCTION idempotency._counted IS 'internal: bytes behind their length';
-COMMENT ON FUNCTION idempotency._url_decode IS 'internal: undo percent-encoding';
+COMMENT ON FUNCTION idempotency._percents_to_escapes IS 'internal: undo percent-encoding';
 COMMENT ON FUNCTION idempotency._pairs IS 'internal: a query or form in canonical form';
 COMMENT ON FUNCTION idempotency._to_ascii IS 'internal: UTF-8 spelled in ASCII';
 COMMENT ON FUNCTION idempotency._from_ascii IS 'internal: the reverse of _to_ascii()';
 COMMENT ON FUNCTION idempotency._json_to_ascii IS 'internal: JSON spelled in ASCII';
+COMMENT ON FUNCTION idempotency._too_deep IS 'internal: whether JSON text has too many levels';
 COMMENT ON FUNCTION idempotency._canonical_text IS 'internal: JSON text in canonical form';
 
 CREATE OR REPLACE FUNCTION idempotency.import_key(
@@ -2606,6 +2732,16 @@ CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
 COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: for calls of release 1.1';
 COMMENT ON FUNCTION idempotency._no_counters IS 'internal: for calls of releases 1.0 and 1.1';
 COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: for calls of release 1.0';
+
+CREATE OR REPLACE FUNCTION idempotency._canonical_scalar(value jsonb) RETURNS text IMMUTABLE PARALLEL SAFE
+    RETURN CASE jsonb_typeof(value) WHEN 'number' THEN idempotency._canonical_number(value::numeric)
+                                    WHEN 'object' THEN chr(1) WHEN 'array' THEN chr(1) ELSE value::text END;
+
+CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea IMMUTABLE
+    RETURN decode(idempotency._percents_to_escapes(escaped), 'escape');
+
+COMMENT ON FUNCTION idempotency._canonical_scalar IS 'internal: for calls of release 1.1';
+COMMENT ON FUNCTION idempotency._url_decode IS 'internal: for calls of release 1.1';
 
 -- A whole scope, or its records of one key or subject.  Plain SQL, so that erasing
 -- by subject uses an index on it if there is one.

@@ -4,29 +4,39 @@
 CREATE OR REPLACE FUNCTION idempotency._counted(value bytea) RETURNS bytea IMMUTABLE
     RETURN int4send(length(value)) || value;
 
-CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea
+-- Rewrites each %XX in the escape form.  An encoded "&" or "=" stays an escape,
+-- so that it is not taken for a separator.
+CREATE OR REPLACE FUNCTION idempotency._percents_to_escapes(escaped text) RETURNS text
     IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    parts text[] := string_to_array(escaped, '%');
 BEGIN
-    IF strpos(escaped, '%') = 0 THEN
-        RETURN decode(escaped, 'escape');
-    END IF;
-    RETURN (SELECT string_agg(CASE WHEN n = 1 THEN decode(part, 'escape')
-                                   WHEN part !~ '^[0-9a-fA-F]{2}' THEN decode('%' || part, 'escape')
-                                   ELSE decode(left(part, 2), 'hex') || decode(substr(part, 3), 'escape')
-                              END, '' ORDER BY n)
-              FROM string_to_table(escaped, '%') WITH ORDINALITY parts (part, n));
+    FOR i IN 2 .. cardinality(parts) LOOP
+        parts[i] := CASE WHEN length(parts[i]) < 2 OR ltrim(left(parts[i], 2), '0123456789abcdefABCDEF') <> ''
+                         THEN '%' || parts[i]
+                         ELSE CASE left(parts[i], 2) WHEN '26' THEN E'\\046' WHEN '3d' THEN E'\\075' WHEN '3D' THEN E'\\075'
+                                  ELSE encode(decode(left(parts[i], 2), 'hex'), 'escape') END || substr(parts[i], 3) END;
+    END LOOP;
+    RETURN array_to_string(parts, '');
 END $$;
 
 CREATE OR REPLACE FUNCTION idempotency._pairs(form bytea, ignore text[]) RETURNS bytea
-    IMMUTABLE LANGUAGE plpgsql AS $$
+    IMMUTABLE LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    ignored bytea[] := ARRAY(SELECT convert_to(replace(replace(substr(p, 2), '~1', '/'), '~0', '~'), 'UTF8')
-                               FROM unnest(ignore) p WHERE p ~ '^/[^/]*$');
+    escaped text := replace(encode(form, 'escape'), '+', ' ');
+    ignored bytea[] := '{}';
 BEGIN
+    IF strpos(escaped, '%') > 0 THEN
+        escaped := idempotency._percents_to_escapes(escaped);
+    END IF;
+    IF cardinality(ignore) > 0 THEN
+        ignored := ARRAY(SELECT convert_to(replace(replace(substr(p, 2), '~1', '/'), '~0', '~'), 'UTF8')
+                           FROM unnest(ignore) p WHERE p ~ '^/[^/]*$');
+    END IF;
     RETURN (SELECT coalesce(string_agg(idempotency._counted(name) || idempotency._counted(value), '' ORDER BY name, n), '')
-              FROM (SELECT idempotency._url_decode(split_part(pair, '=', 1)),
-                           idempotency._url_decode(substr(pair, strpos(pair || '=', '=') + 1)), n
-                      FROM string_to_table(replace(encode(form, 'escape'), '+', ' '), '&') WITH ORDINALITY sent (pair, n)
+              FROM (SELECT decode(split_part(pair, '=', 1), 'escape'),
+                           decode(substr(pair, strpos(pair || '=', '=') + 1), 'escape'), n
+                      FROM string_to_table(escaped, '&') WITH ORDINALITY sent (pair, n)
                      WHERE pair <> '' OFFSET 0) pairs (name, value, n)
              WHERE name <> ALL (ignored));
 END $$;
@@ -56,58 +66,65 @@ CREATE OR REPLACE FUNCTION idempotency._json_to_ascii(utf8 bytea) RETURNS text
                     ('x' || m[2])::bit(16)::integer % 1024 * 1024 + ('x' || m[3])::bit(16)::integer % 1024 + 65536) c
 $$;
 
+-- Whether text that may be JSON has more than 1000 levels.
+CREATE OR REPLACE FUNCTION idempotency._too_deep(source text) RETURNS boolean
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    brackets bytea;
+    stretch text;
+    start integer := 1;
+    depth integer := 0;
+BEGIN
+    source := replace(source, '{', '[');
+    IF octet_length(source) - octet_length(replace(source, '[', '')) <= 1000 THEN
+        RETURN false;
+    END IF;
+
+    -- Escapes go before strings do, so that only one quote can be left without its twin.
+    source := replace(replace(replace(source, E'\\\\', ''), E'\\"', ''), '}', ']');
+    brackets := convert_to(regexp_replace(replace(source, ',', ''), '"[^"]*"|[^]["]+', '', 'g'), 'UTF8');
+    -- A stretch is so long that only its last bracket can pass the limit.
+    WHILE depth BETWEEN 0 AND 1000 AND start <= length(brackets) LOOP
+        stretch := encode(substr(brackets, start, 1001 - depth), 'escape');
+        start := start + octet_length(stretch);
+        depth := depth + octet_length(stretch) - 2 * octet_length(replace(stretch, '[', ''));
+    END LOOP;
+    RETURN depth > 1000;
+END $$;
+
 -- JSON text in canonical form, or NULL if it is refused.
 CREATE OR REPLACE FUNCTION idempotency._canonical_text(body bytea, ignore text[]) RETURNS bytea
     IMMUTABLE LANGUAGE plpgsql AS $$
 DECLARE
     native boolean := getdatabaseencoding() = 'UTF8';
     source text;
-    payload jsonb;
-    pointer text;
-    step text;
-    path text[];
-    parent jsonb;
 BEGIN
     BEGIN
-        source := CASE WHEN native THEN convert_from(body, 'UTF8')
-                       ELSE idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8')) END;
-        -- Count the levels first, or max_stack_depth would decide.  Escapes go
-        -- before strings do, so that only one quote can be left without its twin.
+        IF native THEN
+            source := convert_from(body, 'UTF8');
+        ELSE
+            source := idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8'));
+        END IF;
+        -- Count the levels first, or max_stack_depth would decide.
         IF length(body) > 1000 THEN
-            PERFORM FROM (SELECT sum(length(opened) - 1) OVER (ROWS UNBOUNDED PRECEDING)
-                            FROM string_to_table(translate(regexp_replace(replace(replace(source, E'\\\\', ''), E'\\"', ''),
-                                     '"[^"]*"|[^]["{}]+', '', 'g'), '{}', '[]'), ']') opened) levels
-             WHERE sum >= 1000 LIMIT 1;
-            IF FOUND THEN
+            IF idempotency._too_deep(source) THEN
                 RETURN NULL;
             END IF;
         END IF;
         -- Only PostgreSQL 16 and later take this exponent, and none takes the next.
         IF strpos(source, '1073741823') > 0 THEN
-            payload := replace(source, '1073741823', '1073741824');
+            PERFORM replace(source, '1073741823', '1073741824')::jsonb;
         END IF;
-        payload := source;
+        IF native THEN
+            RETURN convert_to(idempotency._canonical_source(source::json::text, ignore), 'UTF8');
+        END IF;
+        PERFORM source::jsonb;
     EXCEPTION WHEN data_exception THEN
         RETURN NULL;
     END;
 
-    <<pointers>>
-    FOREACH pointer IN ARRAY ignore LOOP
-        path := '{}';
-        FOREACH step IN ARRAY (string_to_array(pointer, '/'))[2:] LOOP
-            parent := payload #> path;
-            -- The operators take more for an index than a pointer does.
-            CONTINUE pointers WHEN jsonb_typeof(parent) = 'array' AND step !~ '^(0|[1-9][0-9]*)$';
-            step := replace(replace(step, '~1', '/'), '~0', '~');
-            path := path || CASE WHEN native THEN step ELSE idempotency._to_ascii(convert_to(step, 'UTF8')) END;
-        END LOOP;
-        IF pointer <> '' AND payload #> path IS NOT NULL THEN
-            payload := CASE jsonb_typeof(parent) WHEN 'array' THEN jsonb_set(payload, path, 'null') ELSE payload #- path END;
-        END IF;
-    END LOOP;
-
-    source := idempotency._canonical(payload);
-    RETURN CASE WHEN native THEN convert_to(source, 'UTF8') ELSE idempotency._from_ascii(source) END;
+    -- Here a pointer may have no UTF-8 form, and that error is the caller's.
+    RETURN idempotency._from_ascii(idempotency._canonical_source(source, ignore));
 END $$;
 
 -- Not parallel safe, because it catches errors.
@@ -118,24 +135,27 @@ CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
 DECLARE
     type text COLLATE "C" := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
     pointer text;
-    n integer := 0;
+    n integer;
     boundary bytea;
     kind bytea;
     content bytea;
-    sent bytea := convert_to(target, 'UTF8');
-    mark integer := position(decode('3f', 'hex') IN sent || decode('3f', 'hex'));
+    path bytea := convert_to(target, 'UTF8');
+    mark integer := position(decode('3f', 'hex') IN path);
+    pairs bytea := '';
 BEGIN
     IF target IS NULL THEN
         PERFORM idempotency._check_not_null('target', true);
     END IF;
-    ignore := coalesce(ignore, '{}');
-    FOREACH pointer IN ARRAY ignore LOOP
-        n := n + 1;
-        IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
-            RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
-                HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
-        END IF;
-    END LOOP;
+    IF cardinality(ignore) > 0 THEN
+        n := 0;
+        FOREACH pointer IN ARRAY ignore LOOP
+            n := n + 1;
+            IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+                RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
+                    HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
+            END IF;
+        END LOOP;
+    END IF;
 
     IF type LIKE 'multipart/%' THEN
         boundary := convert_to(btrim((regexp_match(content_type COLLATE "C" || ';',
@@ -157,7 +177,7 @@ BEGIN
             content := idempotency._canonical_text(
                 CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END,
                 ignore COLLATE "C");
-            IF content IS NOT NULL AND target COLLATE "C" = '' THEN
+            IF content IS NOT NULL AND path = '' THEN
                 RETURN sha256(content);
             END IF;
         ELSIF type = 'application/x-www-form-urlencoded' THEN
@@ -166,16 +186,20 @@ BEGIN
         END IF;
     END IF;
 
+    IF mark > 0 THEN
+        pairs := idempotency._pairs(substr(path, mark + 1), NULL);
+        path := substr(path, 1, mark - 1);
+    END IF;
     RETURN sha256(decode('00', 'hex') || CASE WHEN content IS NULL THEN 'b' ELSE kind END
-                  || sha256(coalesce(content, body, '')) || idempotency._counted(substr(sent, 1, mark - 1))
-                  || CASE WHEN mark < length(sent) THEN idempotency._pairs(substr(sent, mark + 1), '{}') ELSE '' END);
+                  || sha256(coalesce(content, body, '')) || idempotency._counted(path) || pairs);
 END $$;
 
 COMMENT ON FUNCTION idempotency.fingerprint_request IS 'the fingerprint of an HTTP request''s body, path and query';
 COMMENT ON FUNCTION idempotency._counted IS 'internal: bytes behind their length';
-COMMENT ON FUNCTION idempotency._url_decode IS 'internal: undo percent-encoding';
+COMMENT ON FUNCTION idempotency._percents_to_escapes IS 'internal: undo percent-encoding';
 COMMENT ON FUNCTION idempotency._pairs IS 'internal: a query or form in canonical form';
 COMMENT ON FUNCTION idempotency._to_ascii IS 'internal: UTF-8 spelled in ASCII';
 COMMENT ON FUNCTION idempotency._from_ascii IS 'internal: the reverse of _to_ascii()';
 COMMENT ON FUNCTION idempotency._json_to_ascii IS 'internal: JSON spelled in ASCII';
+COMMENT ON FUNCTION idempotency._too_deep IS 'internal: whether JSON text has too many levels';
 COMMENT ON FUNCTION idempotency._canonical_text IS 'internal: JSON text in canonical form';

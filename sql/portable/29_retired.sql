@@ -19,3 +19,13 @@ CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
 COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: for calls of release 1.1';
 COMMENT ON FUNCTION idempotency._no_counters IS 'internal: for calls of releases 1.0 and 1.1';
 COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: for calls of release 1.0';
+
+CREATE OR REPLACE FUNCTION idempotency._canonical_scalar(value jsonb) RETURNS text IMMUTABLE PARALLEL SAFE
+    RETURN CASE jsonb_typeof(value) WHEN 'number' THEN idempotency._canonical_number(value::numeric)
+                                    WHEN 'object' THEN chr(1) WHEN 'array' THEN chr(1) ELSE value::text END;
+
+CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea IMMUTABLE
+    RETURN decode(idempotency._percents_to_escapes(escaped), 'escape');
+
+COMMENT ON FUNCTION idempotency._canonical_scalar IS 'internal: for calls of release 1.1';
+COMMENT ON FUNCTION idempotency._url_decode IS 'internal: for calls of release 1.1';

@@ -1,12 +1,11 @@
-# The stored formats are the same in both editions, for seeded random input and
-# in several database encodings.
+# The stored formats are the same in both editions and in the portable edition
+# of 1.1, for seeded random input and in several database encodings.
 use strict;
 use warnings;
 
 use Encode qw(encode_utf8);
-use IdempotencyTest qw(install_edition);
-use PortableTest qw(start_both_editions);
-use RandomJson qw(some text value);
+use PortableTest qw(create_database start_both_editions);
+use RandomJson qw(everyday some text value);
 use Test::More;
 
 my $seed = $ENV{SEED} // 1;
@@ -22,8 +21,11 @@ sub random_case
 {
 	my ($alphabet) = @_;
 	my $ignore = join q{,}, some(8, sub { rand() < 0.1 ? 'NULL' : literal(text($alphabet)) });
+	my $payload = rand() < 0.3 ? everyday(3) : value($alphabet, 3);
 
-	return sprintf '(%s, ARRAY[%s]::text[], %s, %s, %s)', literal(value($alphabet, 3)), $ignore,
+	# The portable edition sorts the names of a long text in another way.
+	$payload = qq{[$payload, "${\ ('x' x 2000)}"]} if rand() < 0.2;
+	return sprintf '(%s, ARRAY[%s]::text[], %s, %s, %s)', literal($payload), $ignore,
 	  map { literal($_ . text($alphabet)) } 's', 'k', q{};
 }
 
@@ -39,16 +41,14 @@ my $node = start_both_editions('formats');
 
 for my $encoding (sort keys %alphabets)
 {
-	my $count = $encoding eq 'UTF8' ? 1500 : 200;
+	my $count = $ENV{CASES} // ($encoding eq 'UTF8' ? 1500 : 200);
 	my $cases = join ",\n", map { random_case($alphabets{$encoding}) } 1 .. $count;
 	my %answers;
 
-	for my $edition (qw(extension portable))
+	for my $edition (qw(extension portable released))
 	{
-		my $database = lc "${edition}_$encoding";
+		my $database = create_database($node, $edition, $encoding);
 
-		$node->safe_psql('postgres', "CREATE DATABASE $database ENCODING $encoding TEMPLATE template0");
-		install_edition($node, $database, $edition);
 		$answers{$edition} = [ split /\n/x, $node->safe_psql($database, <<"SQL") ];
 SET client_encoding = UTF8;
 SET search_path = idempotency;
@@ -58,6 +58,7 @@ SQL
 	}
 	is(scalar @{ $answers{portable} }, $count, "$encoding: every case is answered");
 	is_deeply($answers{portable}, $answers{extension}, "$encoding: the editions agree, with seed $seed");
+	is_deeply($answers{portable}, $answers{released}, "$encoding: 1.1 agrees");
 }
 
 # None of these is large enough to need a temporary file.
@@ -74,6 +75,10 @@ fingerprint('{"a": 1, "b": 2, "c": 3}', '{{a}, {c}}')
 fingerprint((SELECT jsonb_object_agg(i, i) FROM generate_series(1, 20000) i))
 fingerprint((repeat('{"a":', 900) || '[' || repeat('7,', 20000) || '7]' || repeat('}', 900))::jsonb)
 fingerprint(('[' || repeat('1e131000,', 3000) || '-1.02e-16000]')::jsonb)
+fingerprint(('[' || repeat('0e-16383,', 70000) || '{"b": [{}, 1e-9], "a": "\u0001"}]')::jsonb)
+fingerprint((repeat('[{"a":', 499) || '[[1e99]]' || repeat('}]', 499))::jsonb)
+fingerprint(jsonb_build_object(repeat('n', 3000) || 'b', 1, repeat('n', 3000) || 'a', 2, 'o', 3))
+fingerprint((SELECT jsonb_agg(jsonb_build_object('id', i, 'b', i::text)) FROM generate_series(1, 40000) i))
 derive_key(repeat('s', 255), repeat('k', 255), repeat('x', 255))
 CALLS
 {

@@ -1,13 +1,13 @@
-# fingerprint_request() gives one value in both editions and in every database
-# encoding, for seeded random requests, whole and damaged.
+# fingerprint_request() gives one value in both editions, in the portable edition
+# of 1.1 and in every database encoding, for seeded random requests, whole and
+# damaged.
 use strict;
 use warnings;
 
 use Encode qw(encode_utf8);
-use IdempotencyTest qw(install_edition);
-use PortableTest qw(start_both_editions);
+use PortableTest qw(create_database start_both_editions);
 use PostgreSQL::Test::Utils qw(slurp_file);
-use RandomJson qw(pick some value);
+use RandomJson qw(everyday pick some value);
 use Test::More;
 
 my $seed = $ENV{SEED} // 1;
@@ -21,7 +21,7 @@ my @json_damage = (
 	(split //, q<[]{},:"\\ -+.eE01ut> . "\0\t\r\n\f\x7f\x80\xff"),
 	qw(\u0000 \ud800 \udc00 \u00 \U0041 \x \177 null NaN e131072 e-16383 e1073741822 e1073741823),
 	"\xef\xbb\xbf", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80");
-my @form_parts = (qw(a a b & & & = = + % %2 %41 %61 %2b %26 %3D %00 %fF %zz ? / ~ \\ \\101 ;), q{ });
+my @form_parts = (qw(a a b & & & = = + % %2 %41 %61 %2b %26 %3D %3d %5c %25 %00 %fF %zz ? / ~ \\ \\101 ;), q{ });
 
 sub damaged
 {
@@ -39,10 +39,15 @@ sub form
 
 sub json_request
 {
-	my $body = pick((q{}) x 5, "\xef\xbb\xbf", "\r\n") . encode_utf8(value(\@alphabet, 3));
+	my $body = pick((q{}) x 5, "\xef\xbb\xbf", "\r\n") . encode_utf8(rand() < 0.3 ? everyday(3) : value(\@alphabet, 3));
 
-	# Over 1000 bytes, the portable edition counts the levels.
-	$body .= q{ } x 1000 if rand() < 0.2;
+	# In a long text, the portable edition counts the levels and sorts in another way.
+	$body .= q{ } x 2000 if rand() < 0.3;
+	if (rand() < 0.015)
+	{
+		my $levels = pick(996 .. 1000);
+		$body = '[[],"[\\"]]",' x $levels . $body . ']' x $levels;
+	}
 	return (damaged($body, @json_damage),
 		pick(('application/json') x 4, ' Application/JSON ;charset=utf-16', 'a/b+Json', 'application/jsonx'));
 }
@@ -98,14 +103,12 @@ SQL
 my @expected = answers('extension');
 is(scalar @expected, $count, 'every request is answered');
 
-for my $edition (qw(extension portable))
+for my $edition (qw(extension portable released))
 {
-	for my $encoding (qw(UTF8 LATIN1 EUC_JP SQL_ASCII))
+	for my $encoding ($edition eq 'released' ? qw(UTF8 LATIN1) : qw(UTF8 LATIN1 EUC_JP SQL_ASCII))
 	{
-		my $database = lc "${edition}_$encoding";
+		my $database = create_database($node, $edition, $encoding);
 
-		$node->safe_psql('postgres', "CREATE DATABASE $database ENCODING $encoding TEMPLATE template0");
-		install_edition($node, $database, $edition);
 		my @answers = answers($database);
 		my ($first) = grep { $answers[$_] ne $expected[$_] } 0 .. $#expected;
 
@@ -118,7 +121,7 @@ my ($good, $bad, $wrong) = split /[|]/x, $node->safe_psql('extension', <<"SQL");
 CREATE FUNCTION by_jsonb(body bytea) RETURNS bytea LANGUAGE plpgsql AS \$\$
 BEGIN
     RETURN idempotency.fingerprint(regexp_replace(convert_from(body, 'UTF8'), U&'^\\FEFF', '')::jsonb);
-EXCEPTION WHEN data_exception THEN
+EXCEPTION WHEN data_exception OR program_limit_exceeded THEN
     RETURN NULL;
 END \$\$;
 SELECT count(parsed), count(*) - count(parsed),

@@ -7,7 +7,7 @@ use warnings;
 
 use Exporter qw(import);
 
-our @EXPORT_OK = qw(pick some text value);
+our @EXPORT_OK = qw(everyday pick some text value);
 
 sub pick
 {
@@ -72,6 +72,22 @@ sub value
 	return pick(qw(null true false)) if $kind < 3;
 	return '[' . join(q{,}, some(4, $child)) . ']' if $kind < 4;
 	return '{' . join(q{,}, some(7, sub { string(text($alphabet)) . q{:} . $child->() })) . '}';
+}
+
+# As programs write it: no escapes, and numbers that are mostly in canonical
+# form already.  Its strings look like the JSON around them.
+sub everyday
+{
+	my ($depth) = @_;
+	my $kind = rand($depth > 0 ? 7 : 3);
+	my $child = sub { everyday($depth - 1) };
+	my $string = sub { q{"} . join(q{}, some(3, sub { pick(split(//, 'aabZ0 !%:,[]{}<>#'), '%1$s', '1.0', '1e5') })) . q{"} };
+
+	return pick((0, -1, 14_999, '149.99', '0.000001', '9' x 21) x 8, qw(-0 10.0 0.50 -0.0 1E2 0.0000001), '1' x 22) if $kind < 1.5;
+	return $string->() if $kind < 2.5;
+	return pick(qw(null true false)) if $kind < 3;
+	return '[' . join(pick(q{,}, ",\n  "), some(4, $child)) . ']' if $kind < 4;
+	return '{' . join(q{,}, some(7, sub { $string->() . pick(q{:}, ': ', "\t:") . $child->() })) . '}';
 }
 
 1;
