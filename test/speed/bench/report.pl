@@ -1,29 +1,25 @@
 #!/usr/bin/env perl
 # Usage: report.pl [FAILED_SECTION...]
 #
-# Turns the figures recorded so far into performance.md and performance.svg.
+# Turns the figures recorded so far into performance.md, which is the manual's page
+# with these results, its chart performance.svg, and targets.md.
 use v5.28;
 use warnings;
 use experimental 'signatures';
 use autodie;
 
-use IPC::Run qw(run);
+use Encode qw(decode_utf8);
 use JSON::PP qw(decode_json);
 use List::Util qw(max uniq);
 
 use Bench::Chart   qw(chart);
 use Bench::Format  qw(median summary);
+use Bench::Process qw(output_of);
 use Bench::Targets qw(targets verdict);
-
-sub output_of (@command)
-{
-	run \@command, \undef, \my $output or die "$command[0] failed\n";
-	return $output =~ s/\n\z//r;
-}
 
 sub write_file ($name, $content)
 {
-	open my $file, '>', "$ENV{BENCH_OUT}/$name";
+	open my $file, '>:encoding(UTF-8)', "$ENV{BENCH_OUT}/$name";
 	print {$file} $content;
 	close $file;
 	return;
@@ -77,11 +73,11 @@ sub merge_runs (@entries)
 sub machine ()
 {
 	my ($processor) = output_of('lscpu') =~ /^Model name:\s*(.*)/m;
-	return sprintf 'Measured on %d cores (%s) with %.0f GB of memory, %s and Redis %s.',
+	return sprintf 'Measured on %d cores (%s) with %.0f GB of memory, %s, Redis %s and Node %s.',
 	  output_of('nproc'), $processor,
 	  output_of(qw(getconf _PHYS_PAGES)) * output_of(qw(getconf PAGESIZE)) / 2**30,
 	  output_of(qw(postgres --version)) =~ s/.*?([0-9]\S*).*/PostgreSQL $1/r,
-	  output_of(qw(redis-server --version)) =~ /v=(\S+)/;
+	  output_of(qw(redis-server --version)) =~ /v=(\S+)/, output_of(qw(node --version)) =~ /v(\d+)/;
 }
 
 sub table_row ($cells)
@@ -111,7 +107,7 @@ my @entries = merge_runs(read_entries());
 my $runs    = max(1, map { $_->{runs} } @entries);
 my %series  = map { $_->{target} => $_->{series} } grep { $_->{target} } @entries;
 my @targets = map { +{ %{$_}, series => $series{ $_->{name} } } } targets();
-my ($charted) = grep { name_of($_) eq 'Payments a second from Node' } @entries;
+my ($charted) = grep { name_of($_) eq 'Requests a second through Express' } @entries;
 
 my @blocks = ('## Results');
 push @blocks, '**A tiny run, to test the benchmark: its figures mean nothing.**'
@@ -122,9 +118,11 @@ push @blocks,
   machine() . "\nEach figure is the median of "
   . ($runs > 1 ? "$runs whole runs" : 'its rounds')
   . ', with the lowest and highest in brackets.',
-  table([ 'measure', 'ratio', 'must reach', 'goal', 'verdict' ],
-	map { target_row($_) } @targets),
   map { ("### $_->{table}", table(@{ $_->{rows} })) } grep { $_->{table} } @entries;
 
-write_file('performance.md',  join("\n\n", @blocks) . "\n");
-write_file('performance.svg', chart($charted->{table}, @{ $charted->{rows} })) if $charted;
+my $results = join q{}, map { "$_\n\n" } @blocks;
+write_file('performance.md',
+	decode_utf8(output_of(qw(cat ../../../docs/performance.md))) =~ s/^\#\#\ Results\n.*?(?=^\#\#\ )/$results/msxr . "\n");
+write_file('performance.svg', chart($charted->{table}, map { [ @{$_}[ 0 .. 2 ] ] } @{ $charted->{rows} })) if $charted;
+write_file('targets.md',
+	table([ 'measure', 'ratio', 'must reach', 'goal', 'verdict' ], map { target_row($_) } @targets) . "\n");

@@ -1,50 +1,48 @@
 #!/usr/bin/env perl
-# once() from Python, against the same payment under the baseline, through psycopg.
+# The same route in Django and FastAPI, against their unprotected forms.
 use v5.28;
 use warnings;
 use experimental 'signatures';
 
-use IPC::Open2 qw(open2);
-use List::Util qw(max sum);
+use Cwd qw(abs_path);
 
-use Bench::Cluster qw(load_workload sql expect empty_tables expect_finished $INDEX_PLANS);
-use Bench::Section qw(scaled rounds combine ratio record_target record_table);
+use Bench::Cluster qw(load_editions recycle_wal);
+use Bench::Process qw(output_of);
+use Bench::Route   qw(editions unprotected time_routes);
+use Bench::Section qw(ratio record_table);
 
-my @CONTENDERS = qw(unprotected package plain pipelined);
-my %STORE_OF = (package => 'extension', plain => 'baseline', pipelined => 'baseline');
+my $PYTHON = output_of(qw(../../tools/conda-env ../../clients/python/current.txt)) . '/bin/python';
+my %SERVER = (
+	Django => sub ($port) {
+		(qw(gunicorn --threads 8 --keep-alive 60 --log-level warning django_app:application), "--bind=127.0.0.1:$port");
+	},
+	FastAPI => sub ($port) { (qw(uvicorn --log-level warning fastapi_app:application), "--port=$port") });
 
-open my $found, '-|', qw(../../tools/conda-env ../../clients/python/current.txt)
-  or die "cannot run conda-env: $!\n";
-chomp(my $prefix = <$found>);
-close $found or die "Python is not installed\n";
-
-load_workload();
-local $ENV{PYTHONPATH} = '../../../client/python/src';
-local $ENV{PGOPTIONS} = $INDEX_PLANS;
-
-# Four processes, as a server would have.  One alone mostly times the waking of an idle core.
-my @workers = map { +{} } 1 .. 4;
-$_->{pid} = open2($_->{output}, $_->{input}, "$prefix/bin/python", 'python/pay.py') for @workers;
-
-sub turn ($contender, $)
+sub application ($framework, $protection)
 {
-	empty_tables();
-	say { $_->{input} } "$contender ", scaled(0.3, 0.02) for @workers;
-	my @figures = map { [ split q{ }, readline($_->{output}) // die "a driver failed\n" ] } @workers;
-	my $payments = sum map { $_->[0] } @figures;
-	expect('payments', sql('SELECT count(*) FROM bench.payments'), $payments);
-	expect_finished($STORE_OF{$contender}, $payments) if $STORE_OF{$contender};
-	return (rate => sum map { $_->[1] } @figures);
+	return sub ($port) { ('env', "PROTECTION=$protection", $PYTHON, '-m', $SERVER{$framework}->($port)) };
 }
 
-my $series = rounds('Python', scaled(13, 1), \@CONTENDERS, \&turn);
-close $_->{input} for @workers;
-waitpid $_->{pid}, 0 for @workers;
+sub row ($framework, $contender, $series)
+{
+	my ($own, $bare) = @{$series}{ $contender->{name}, 'unprotected' };
+	return [
+		$framework, $contender->{label}, $own->{new}, $own->{replay} // q{},
+		$own == $bare ? q{} : ratio($own->{new}, $bare->{new})
+	];
+}
 
-# In each round, the baseline is the faster of its two forms.
-my %rate = map { $_ => $series->{$_}{rate} } @CONTENDERS;
-record_target(python_new => ratio($rate{package}, combine(@rate{qw(plain pipelined)}, \&max)));
-record_table(
-	'Payments a second from Python, in 4 processes',
-	[ 'commit', 'unprotected', 'once', 'plain baseline', 'pipelined baseline' ],
-	[ 'asynchronous', @rate{@CONTENDERS} ]);
+load_editions();
+recycle_wal();
+local $ENV{PYTHONPATH} = join q{:}, map { abs_path($_) } 'python', '../../../client/python/src';
+
+my @rows;
+for my $framework (qw(Django FastAPI))
+{
+	my @contenders =
+	  (editions(command => application($framework, 'package')), unprotected(command => application($framework, 'none')));
+	my $series = time_routes($framework, 3, 1, @contenders);
+	push @rows, map { row($framework, $_, $series) } @contenders;
+}
+record_table('Requests a second through Django and FastAPI',
+	[ 'framework', 'protected by', 'new keys', 'replays', 'new keys against no protection' ], @rows);

@@ -1,39 +1,41 @@
 #!/usr/bin/env perl
-# Time inside the server, with no client and no business work.
+# Time inside the server, with no client and no business work, against the baseline.
 use v5.28;
 use warnings;
 use experimental 'signatures';
 
-use Bench::Cluster
-  qw(load_workload empty_tables expect_finished time_new_keys time_replays);
+use Bench::Cluster qw(load_editions empty_tables expect_finished time_new_keys time_replays);
 use Bench::Section qw(scaled rounds ratio record_target record_table);
 
-my $KEYS = scaled(10_000, 300);
+my $KEYS = scaled(5_000, 200);
 
+# The editions have one API, so the loops that time the extension time both.
 sub turn ($contender, $)
 {
+	local $ENV{PGDATABASE} = $contender eq 'portable' ? 'portable' : 'postgres';
+	my $loops = $contender eq 'baseline' ? 'baseline' : 'extension';
 	my %took;
+
 	empty_tables();
-	$took{new}          = time_new_keys($contender, 1, $KEYS, 'true');
-	$took{replay}       = time_replays($contender, 1, $KEYS, 1, 'true');
-	$took{batch_new}    = time_new_keys($contender, $KEYS + 1, 2 * $KEYS);
-	$took{batch_replay} = time_replays($contender, $KEYS + 1, 2 * $KEYS);
-	expect_finished($contender, 2 * $KEYS);
+	$took{new}    = time_new_keys($loops, 1, $KEYS);
+	$took{replay} = time_replays($loops, 1, $KEYS);
+	expect_finished($loops, $KEYS);
 	return %took;
 }
 
-load_workload();
-my $took = rounds('microseconds', scaled(9, 1), [qw(extension baseline)], \&turn);
-my ($extension, $baseline) = @{$took}{qw(extension baseline)};
-my %speed = map { $_ => ratio($baseline->{$_}, $extension->{$_}) } keys %{$extension};
+load_editions();
+my $took = rounds('microseconds', scaled(9, 1), [qw(extension portable baseline)], \&turn);
 
-record_target(server_new    => $speed{new});
-record_target(server_replay => $speed{replay});
+sub row ($title, $figure)
+{
+	my ($extension, $portable, $baseline) = map { $took->{$_}{$figure} } qw(extension portable baseline);
+	return [ $title, $extension, $portable, $baseline, ratio($baseline, $extension), ratio($portable, $baseline) ];
+}
+
+my $new = row('claim, complete and commit', 'new');
+record_target(server_extension => $new->[-2]);
+record_target(server_portable  => $new->[-1]);
 record_table(
 	'Microseconds in the server',
-	[ 'call', 'extension', 'baseline', 'speed against the baseline' ],
-	map { [ $_->[1], $extension->{ $_->[0] }, $baseline->{ $_->[0] }, $speed{ $_->[0] } ] }
-	  [ new          => 'claim, complete and commit' ],
-	  [ replay       => 'replay and commit' ],
-	  [ batch_new    => 'claim plus complete, all in one transaction' ],
-	  [ batch_replay => 'replay, all in one transaction' ]);
+	[ qw(call extension portable baseline), 'the extension is this many times as fast', 'portable takes this many times as long' ],
+	$new, row('replay and commit', 'replay'));

@@ -21,16 +21,14 @@ sub text ($x, $y, $content, $attributes = q{})
 	return qq{<text x="$x" y="$y" $attributes>$escaped</text>};
 }
 
-# A label that starts as code names one of our calls.
 sub bar ($y, $end, $label, $series)
 {
 	my ($median, $low, $high) = map { $BAR_X + int($BAR_WIDTH * $_ / $end) }
 	  median($series), min(@{$series}), max(@{$series});
-	my ($colour, $weight, $prefix) =
-	  $label =~ /\A`/ ? ($OURS, 'bold', 'pg_idempotency: ') : ($OTHERS, 'normal', q{});
+	my ($colour, $weight) = $label =~ /\Apg_idempotency/ ? ($OURS, 'bold') : ($OTHERS, 'normal');
 	my ($width, $middle) = ($median - $BAR_X, $y + 8);
 
-	return text($BAR_X - 8, $y + 13, "$prefix$label", qq{text-anchor="end" font-weight="$weight"}),
+	return text($BAR_X - 8, $y + 13, $label, qq{text-anchor="end" font-weight="$weight"}),
 	  qq{<rect class="bar" x="$BAR_X" y="$y" width="$width" height="16" fill="$colour"/>},
 	  qq{<line x1="$low" y1="$middle" x2="$high" y2="$middle" stroke="#222"/>},
 	  text($high + 6, $y + 13, number(median($series)), qq{font-weight="$weight"});
@@ -57,7 +55,7 @@ sub chart ($title, $head, @rows)
 	  '<rect width="100%" height="100%" fill="#fff"/>',
 	  text($MARGIN, 28, $title, 'font-size="17" font-weight="bold"'),
 	  text($MARGIN, 47,
-		'8 callers. Bar: the median. Line: lowest to highest. Each panel has its own scale, from zero.',
+		'8 connections. Bar: the median. Line: lowest to highest. Each panel has its own scale, from zero.',
 		'font-size="12" fill="#555"'),
 	  @panels, "</svg>\n";
 }

@@ -8,13 +8,14 @@ use experimental 'signatures';
 use Carp     qw(croak);
 use Exporter qw(import);
 use IPC::Run qw(run);
-use Time::HiRes qw(sleep);
 
-our @EXPORT_OK = qw(sql expect await load_workload restart_with empty_tables
-  expect_finished time_new_keys time_replays $INDEX_PLANS);
+use Bench::Section qw(scaled);
+
+our @EXPORT_OK = qw(sql expect load_editions recycle_wal restart_with empty_tables
+  expect_finished time_new_keys time_replays);
 
 # The baseline must never be caught with a plan made for an empty table.
-our $INDEX_PLANS = '-c enable_seqscan=off';
+my $INDEX_PLANS = '-c enable_seqscan=off';
 
 my %FINISHED_KEYS = (
 	extension => q{idempotency.idempotency_keys WHERE state = 'completed'},
@@ -44,17 +45,20 @@ sub expect ($what, $found, $wanted)
 	return;
 }
 
-# Returns once the query gives true.
-sub await ($query)
+# One database cannot hold both editions.  "postgres" has the extension, and
+# "portable" gets the other.  Both get the baseline, the workload and then @files.
+sub load_editions (@files)
 {
-	sleep(0.05) while sql($query) ne 't';
+	my @workload = map { ('-f', $_) } qw(baseline.sql workload.sql), @files;
+	psql(@workload, '-c', 'CREATE DATABASE portable');
+	psql(qw(-d portable -c), 'SET client_min_messages = warning', qw(-f ../../../sql/portable.sql), @workload);
 	return;
 }
 
-# Installs the baseline and the workload beside the extension, then @files.
-sub load_workload (@files)
+# Durable commits get recycled WAL files, as on a server that has been up.
+sub recycle_wal ()
 {
-	psql(map { ('-f', $_) } qw(baseline.sql workload.sql), @files);
+	sql(('SELECT pg_logical_emit_message(false, $$$$, repeat($$x$$, 16000000))') x scaled(12, 1), 'CHECKPOINT');
 	return;
 }
 
@@ -90,20 +94,17 @@ sub time_loop ($warm_up, $timed)
 
 # Server microseconds to claim and complete each of the keys numbered $from to
 # $to.  The first few are not timed.
-sub time_new_keys ($contender, $from, $to, $commit_each = 'false')
+sub time_new_keys ($contender, $from, $to)
 {
 	my $warm = $from + $WARM_UP;
-	return time_loop(
-		map { "${contender}_new_keys(bench.keys($_), $commit_each)" }
-		  "$from, $warm - 1", "$warm, $to");
+	return time_loop(map { "${contender}_new_keys(bench.keys($_))" } "$from, $warm - 1", "$warm, $to");
 }
 
-# Server microseconds to replay each $step-th of the keys numbered $from to $to.
-sub time_replays ($contender, $from, $to, $step = 1, $commit_each = 'false')
+# The same to replay them.
+sub time_replays ($contender, $from, $to)
 {
-	my $warm = $from + $WARM_UP * $step;
-	return time_loop(map { "${contender}_replays(bench.keys($_, $step), $commit_each)" }
-		  "$from, $warm - 1", "$warm, $to");
+	my $warm = $from + $WARM_UP;
+	return time_loop(map { "${contender}_replays(bench.keys($_))" } "$from, $warm - 1", "$warm, $to");
 }
 
 1;

@@ -5,39 +5,26 @@ use v5.28;
 use warnings;
 use experimental 'signatures';
 
-use Carp        qw(croak);
-use Exporter    qw(import);
-use IPC::Run    qw(run start);
-use Time::HiRes qw(sleep);
+use Exporter qw(import);
 
-our @EXPORT_OK = qw(start_redis redis);
+use Bench::Process qw(output_of start_process);
 
-my $socket = "$ENV{SANDBOX}/redis.sock";
-my $server;
+our @EXPORT_OK = qw(start_redis count_redis_keys);
 
-# Returns the socket.  Rewrites of the log are off, as checkpoints are.
-sub start_redis ()
+# Snapshots and rewrites of the log are off, as checkpoints are.
+sub start_redis ($name, @settings)
 {
-	$server = start [
-		qw(redis-server --port 0 --appendonly yes --auto-aof-rewrite-percentage 0),
-		'--save', q{}, '--logfile', 'redis.log',
-		'--dir', $ENV{SANDBOX}, '--unixsocket', $socket
-	];
-	sleep 0.05 until run [ 'redis-cli', '-s', $socket, 'ping' ], '>&', \my $ignored;
-	return $socket;
+	my $socket = "$ENV{SANDBOX}/$name.sock";
+	my $pid    = start_process(
+		sub { -S $socket },
+		qw(redis-server --port 0 --auto-aof-rewrite-percentage 0), @settings,
+		'--save', q{}, '--logfile', "$name.log", '--dir', $ENV{SANDBOX}, '--unixsocket', $socket);
+	return { socket => $socket, pid => $pid };
 }
 
-sub redis (@command)
+sub count_redis_keys ($redis)
 {
-	run [ 'redis-cli', '-e', '-s', $socket, @command ], \undef, \my $reply
-	  or croak "Redis refused $command[0]";
-	return $reply =~ s/\n\z//r;
-}
-
-END
-{
-	local $? = 0;
-	$server->kill_kill if $server;
+	return output_of('redis-cli', '-e', '-s', $redis->{socket}, 'dbsize');
 }
 
 1;

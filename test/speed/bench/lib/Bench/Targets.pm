@@ -13,24 +13,12 @@ our @EXPORT_OK = qw(targets verdict);
 
 # Name, must reach, goal, and what is measured.
 my @TARGETS = (
-	[ run_new => '1.8', '2.5', 'run from Node, new keys: against Powertools on a durable Redis' ],
-	[ run_replay => '1.0', '1.3', 'run from Node, replays: against Powertools on a durable Redis' ],
-	[ once_new => '1.05', '1.5', 'once from Node, new keys: against Powertools on a durable Redis' ],
-	[ once_replay => '0.6', '1.0', 'once from Node, replays: against Powertools on a durable Redis' ],
-	[ python_new => '1.0', '1.3', 'once from Python, new keys: against the baseline through psycopg' ],
-	[ run_wal => '0.85', '0.70', 'WAL bytes per key with run against the baseline' ],
-	[ portable_new => '2.2', '1.2', 'portable edition, a new key: server time over the baseline\'s' ],
-	[ portable_replay => '1.2', '0.8', 'portable edition, a replay: server time over the baseline\'s' ],
-	[ server_new => '1.8', '2.5', 'claim plus complete in the server: speed against the baseline' ],
-	[ server_replay => '2', '4', 'replay in the server: speed against the baseline' ],
-	[ plain => '1.3', '2', 'transactions a second against the plain baseline' ],
-	[ pipelined => '1.1', '1.5', 'transactions a second against the pipelined baseline' ],
-	[ unprotected => '0.70', '0.90', 'durable transactions a second against unprotected ones' ],
-	[ replay => '0.90', '1.0', 'replays a second against a primary-key SELECT' ],
-	[ purge => '5', '20', 'rows purged a second against the peak rate of new keys' ],
-	[ wal => '1.10', '0.80', 'WAL bytes per key against the baseline' ],
-	[ table => '1.10', '0.80', 'table and index bytes per key against the baseline' ],
-	[ scale => '1.3', '1.1', 'time per claim with ten times the keys' ],
+	[ route_extension_new => '0.85', '1.2', 'Express, the extension, new keys: against Powertools on a durable Redis' ],
+	[ route_portable_new => '0.6', '1.0', 'Express, the portable edition, new keys: against the same' ],
+	[ route_extension_replay => '0.75', '1.1', 'Express, the extension, replays: against the same' ],
+	[ route_portable_replay => '0.5', '0.9', 'Express, the portable edition, replays: against the same' ],
+	[ server_extension => '1.8', '2.5', 'a new key in the extension: speed against the baseline' ],
+	[ server_portable => '2.2', '1.2', 'a new key in the portable edition: time over that of the baseline' ],
 );
 
 sub targets ()
