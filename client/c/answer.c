@@ -32,6 +32,7 @@ typedef enum Column
 	IN_DOUBT,
 	ERASED,
 	LEASE_UNTIL,
+	DERIVED_KEY,
 	COLUMNS
 } Column;
 
@@ -44,12 +45,18 @@ static const Column layouts[][COLUMNS] = {
 					LEASE_UNTIL, EXPIRES_AT},
 	[RECOVERED_KEY] = {SCOPE, KEY, OPERATION, TOKEN, ATTEMPT, SUBJECT,
 					   CHECKPOINT, ERASED, CREATED_AT},
+	[KEY_IN_DOUBT] = {SCOPE, KEY, OPERATION, ATTEMPT, SUBJECT, CHECKPOINT,
+					  ERASED, CREATED_AT, LEASE_UNTIL},
+	[HTTP_ANSWER] = {OUTCOME, KEY, TOKEN, ATTEMPT, CHECKPOINT, DERIVED_KEY,
+					 STATUS, RESULT, BODY},
 };
 
 static const size_t fixed_length[COLUMNS] = {
-	[TOKEN] = UUID_BYTES, [ATTEMPT] = 4,	[STATUS] = 4,
-	[RETRY_AFTER] = 16,	  [CREATED_AT] = 8, [EXPIRES_AT] = 8,
-	[IN_DOUBT] = 1,		  [ERASED] = 1,		[LEASE_UNTIL] = 8,
+	[TOKEN] = UUID_BYTES, [ATTEMPT] = 4,
+	[STATUS] = 4,		  [RETRY_AFTER] = 16,
+	[CREATED_AT] = 8,	  [EXPIRES_AT] = 8,
+	[IN_DOUBT] = 1,		  [ERASED] = 1,
+	[LEASE_UNTIL] = 8,	  [DERIVED_KEY] = UUID_BYTES,
 };
 
 typedef struct Field
@@ -174,6 +181,9 @@ fill_result(pgidem_result *result, const Field *fields)
 	if (fields[TOKEN].bytes != NULL)
 		pgi_format_uuid((const unsigned char *) fields[TOKEN].bytes,
 						result->token);
+	if (fields[DERIVED_KEY].bytes != NULL)
+		pgi_format_uuid((const unsigned char *) fields[DERIVED_KEY].bytes,
+						result->derived_key);
 	if (fields[RETRY_AFTER].bytes != NULL)
 		result->retry_after_ms = read_interval_ms(fields[RETRY_AFTER].bytes);
 	result->attempt = int_in(fields[ATTEMPT]);
@@ -192,6 +202,21 @@ fill_result(pgidem_result *result, const Field *fields)
 	result->response.json = keep_json(&out, fields[RESULT]);
 	result->response.body = keep_bytes(&out, fields[BODY]);
 	result->response.body_length = fields[BODY].length;
+}
+
+/* Sets what goes without saying in a type, which therefore has no column. */
+static void
+fill_implied(pgidem_result *result, RowType type)
+{
+	if (type == RECOVERED_KEY)
+		result->outcome = PGIDEM_ACQUIRED;
+	if (type == KEY_IN_DOUBT)
+		result->in_doubt = true;
+	if (type == HTTP_ANSWER && result->key == NULL)
+		result->outcome = PGIDEM_BAD_KEY;
+	if (type == KEY_IN_DOUBT ||
+		(type != CLAIM_RESULT && result->outcome == PGIDEM_ACQUIRED))
+		result->state = PGIDEM_STATE_PROCESSING;
 }
 
 /* Makes a result, in one allocation, from the only value in a row. */
@@ -215,5 +240,6 @@ pgi_read_result(pgidem *db, const PGresult *rows, int row, RowType type,
 		return pgi_error(db, PGIDEM_ERR_NO_MEMORY, "out of memory");
 	memset(*result, 0, sizeof(pgidem_result));
 	fill_result(*result, fields);
+	fill_implied(*result, type);
 	return PGIDEM_OK;
 }

@@ -29,7 +29,7 @@ pgidem_claim(pgidem *db, const pgidem_request *request, pgidem_result **result)
 		db->session->last_owner.token[0] = '\0';
 
 	pgi_claim_call(&call, request);
-	return pgi_fetch_result(db, &call, result);
+	return pgi_fetch_result(db, &call, CLAIM_RESULT, result);
 }
 
 pgidem_error
@@ -39,7 +39,7 @@ pgidem_verify(pgidem *db, const pgidem_request *request,
 	Call call;
 
 	pgi_start_with_request(&call, STMT_VERIFY, pgi_request_or_empty(request));
-	return pgi_fetch_result(db, &call, result);
+	return pgi_fetch_result(db, &call, CLAIM_RESULT, result);
 }
 
 pgidem_error

@@ -164,8 +164,6 @@ static void
 take_error(Exchange *ex, const Step *step, const PGresult *error)
 {
 	pgidem *db = ex->db;
-	const char *too_old =
-		step ? pgi_statements[step->statement].too_old : NULL;
 
 	pgi_libpq_error(db, error);
 	ex->refused =
@@ -175,11 +173,13 @@ take_error(Exchange *ex, const Step *step, const PGresult *error)
 		db->error = PGIDEM_ERR_RETRY;
 
 	/* The position shows that the missing function is ours, not the work's. */
-	if (too_old != NULL && strcmp(db->sqlstate, "42883") == 0 &&
+	if (strcmp(db->sqlstate, "42883") == 0 &&
 		PQresultErrorField(error, PG_DIAG_STATEMENT_POSITION) != NULL)
 	{
 		db->error = PGIDEM_ERR_SERVER_TOO_OLD;
-		snprintf(db->message, sizeof(db->message), "%s", too_old);
+		snprintf(db->message, sizeof(db->message), "%s",
+				 "the database lacks this call: update pg_idempotency "
+				 "to " PGIDEM_VERSION " with \"pgidem install --update\"");
 	}
 }
 

@@ -56,14 +56,41 @@ pgi_fetch_count(pgidem *db, Call *call, int64_t *count)
 }
 
 pgidem_error
-pgi_fetch_result(pgidem *db, Call *call, pgidem_result **destination)
+pgi_fetch_result(pgidem *db, Call *call, RowType type,
+				 pgidem_result **destination)
 {
 	PGresult *rows = NULL;
 	pgidem_result *result = NULL;
 
 	if (pgi_execute(db, call, &rows) == PGIDEM_OK)
-		pgi_read_result(db, rows, 0, CLAIM_RESULT, &result);
+		pgi_read_result(db, rows, 0, type, &result);
 	PQclear(rows);
 	pgi_give_result(result, destination);
+	return db->error;
+}
+
+/* For a set of at most "most" rows.  The results after *count are NULL. */
+pgidem_error
+pgi_fetch_results(pgidem *db, Call *call, RowType type, int most,
+				  pgidem_result *results[], int *count)
+{
+	PGresult *rows = NULL;
+	int taken = 0;
+
+	for (int i = 0; i < most; i++)
+		results[i] = NULL;
+	if (pgi_execute(db, call, &rows) == PGIDEM_OK && PQntuples(rows) > most)
+		pgi_unexpected_answer(db);
+	for (; db->error == PGIDEM_OK && taken < PQntuples(rows); taken++)
+		pgi_read_result(db, rows, taken, type, &results[taken]);
+	PQclear(rows);
+
+	while (db->error != PGIDEM_OK && taken > 0)
+	{
+		pgidem_result_free(results[--taken]);
+		results[taken] = NULL;
+	}
+	if (count != NULL)
+		*count = taken;
 	return db->error;
 }

@@ -12,6 +12,7 @@ pgidem_header_is_replayed(const char *name)
 	/* These belong to one caller, to one message or to one connection. */
 	static const char *const left_out[] = {
 		"set-cookie",
+		"authorization",
 		"date",
 		"content-length",
 		"idempotent-replayed",

@@ -105,6 +105,8 @@ pgidem_outcome_problem(pgidem_outcome outcome)
 			RETURN_PROBLEM(410, "erased",
 						   "This Idempotency-Key was used, "
 						   "and its response has been erased.");
+		case PGIDEM_BAD_KEY:
+			return pgidem_key_problem(PGIDEM_KEY_MALFORMED);
 		case PGIDEM_UNKNOWN:
 			break;
 	}

@@ -10,7 +10,7 @@
 #include "pgidem.h"
 
 #define UUID_BYTES 16
-#define MAX_PARAMS 13
+#define MAX_PARAMS 15
 #define ISOLATION_FLAGS (PGIDEM_REPEATABLE_READ | PGIDEM_SERIALIZABLE)
 
 /* The server counts time from the year 2000. */
@@ -73,6 +73,8 @@ typedef enum StatementId
 	STMT_COMMIT,
 	STMT_SAVEPOINT,
 	STMT_RELEASE_SAVEPOINT,
+	STMT_UNDO_WORK,
+	STMT_NOTHING,
 	STMT_CLAIM,
 	STMT_CLAIM_JSON,
 	STMT_CLAIM_BYTES,
@@ -106,6 +108,12 @@ typedef enum StatementId
 	STMT_IMPORT_KEY,
 	STMT_IMPORT_KEY_JSON,
 	STMT_IMPORT_KEY_BYTES,
+	STMT_HTTP_BEGIN,
+	STMT_HTTP_FINISH,
+	STMT_LIST_KEYS,
+	STMT_LIST_IN_DOUBT,
+	STMT_ERASE_SCOPE,
+	STMT_NEEDS_PURGING,
 	STMT_COUNT
 } StatementId;
 
@@ -119,7 +127,6 @@ typedef enum Variant
 
 typedef struct Statement
 {
-	const char *too_old; /* what to say if the server lacks it, or NULL */
 	struct
 	{
 		const char *name;
@@ -209,7 +216,8 @@ typedef struct Call
 	int lengths[MAX_PARAMS];
 	int formats[MAX_PARAMS];
 	unsigned char encoded[MAX_PARAMS][16];
-	unsigned char *arrays[2]; /* allocated */
+	void *allocations[4];
+	int allocated;
 	size_t total_bytes;
 	pgidem_error error;
 	const char *complaint;
@@ -220,6 +228,8 @@ void pgi_call_end(Call *call);
 void pgi_call_reject(Call *call, pgidem_error error, const char *complaint);
 void pgi_add_bytes(Call *call, const void *bytes, size_t length);
 void pgi_add_text(Call *call, const char *text);
+void pgi_add_header(Call *call, const char *value);
+void pgi_add_target(Call *call, const char *target);
 void pgi_add_json(Call *call, const char *json);
 void pgi_add_text_array(Call *call, const char *const *items, size_t count);
 void pgi_add_fingerprints(Call *call, const unsigned char *const *items,
@@ -277,7 +287,9 @@ struct pgidem_result
 	int64_t lease_until;
 	bool in_doubt;
 	bool erased;
+	bool withheld;
 	char token[PGIDEM_UUID_SIZE];
+	char derived_key[PGIDEM_UUID_SIZE];
 	const char *scope;
 	const char *key;
 	const char *operation;
@@ -298,7 +310,9 @@ typedef enum RowType
 {
 	CLAIM_RESULT,
 	KEY_RECORD,
-	RECOVERED_KEY
+	RECOVERED_KEY,
+	KEY_IN_DOUBT,
+	HTTP_ANSWER
 } RowType;
 
 pgidem_error pgi_read_result(pgidem *db, const PGresult *rows, int row,
@@ -312,11 +326,21 @@ pgidem_error pgi_execute(pgidem *db, Call *call, PGresult **rows);
 pgidem_error pgi_fetch_value(pgidem *db, Call *call, void *value, int length);
 pgidem_error pgi_fetch_bool(pgidem *db, Call *call, bool *value);
 pgidem_error pgi_fetch_count(pgidem *db, Call *call, int64_t *count);
-pgidem_error pgi_fetch_result(pgidem *db, Call *call,
+pgidem_error pgi_fetch_result(pgidem *db, Call *call, RowType type,
 							  pgidem_result **destination);
+pgidem_error pgi_fetch_results(pgidem *db, Call *call, RowType type, int most,
+							   pgidem_result *results[], int *count);
 
 /* run.c */
 
+StatementId pgi_begin_statement(const pgidem *db);
+void pgi_end_without_work(pgidem *db, const pgidem_result *answer,
+						  bool joined);
+pgidem_error pgi_call_back(pgidem *db, pgidem_callback callback,
+						   pgidem_result *claim, void *arg,
+						   pgidem_verdict *verdict);
+pgidem_error pgi_check_response(pgidem *db, const pgidem_result *claim,
+								pgidem_verdict verdict, bool needs_writes);
 pgidem_error pgi_check_start(pgidem *db, pgidem_callback callback,
 							 bool may_join, pgidem_result **result);
 pgidem_error pgi_finish(pgidem *db, const pgidem_request *request,

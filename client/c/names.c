@@ -49,6 +49,7 @@ pgidem_outcome_name(pgidem_outcome outcome)
 		[PGIDEM_REPLAY] = "replay",		[PGIDEM_IN_PROGRESS] = "in_progress",
 		[PGIDEM_IN_DOUBT] = "in_doubt", [PGIDEM_MISMATCH] = "mismatch",
 		[PGIDEM_ERASED] = "erased",		[PGIDEM_AVAILABLE] = "available",
+		[PGIDEM_BAD_KEY] = "bad_key",
 	};
 
 	return NAME_IN(names, outcome);

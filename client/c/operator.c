@@ -8,16 +8,41 @@ pgidem_error
 pgidem_inspect(pgidem *db, const char *scope, const char *key,
 			   pgidem_result **record)
 {
-	PGresult *rows = NULL;
-	pgidem_result *found = NULL;
+	pgidem_result *found;
 	Call call;
 
 	pgi_start_with_key(&call, STMT_INSPECT, scope, key);
-	if (pgi_execute(db, &call, &rows) == PGIDEM_OK && PQntuples(rows) > 0)
-		pgi_read_result(db, rows, 0, KEY_RECORD, &found);
-	PQclear(rows);
+	pgi_fetch_results(db, &call, KEY_RECORD, 1, &found, NULL);
 	pgi_give_result(found, record);
 	return db->error;
+}
+
+pgidem_error
+pgidem_list_keys(pgidem *db, const char *scope, const char *subject,
+				 const char *after_key, int max_keys, pgidem_result *records[],
+				 int *count)
+{
+	Call call;
+
+	pgi_call_init(&call, STMT_LIST_KEYS);
+	pgi_add_text(&call, scope);
+	pgi_add_text(&call, subject);
+	pgi_add_text(&call, after_key ? after_key : "");
+	pgi_add_int4(&call, max_keys);
+	return pgi_fetch_results(db, &call, KEY_RECORD, max_keys, records, count);
+}
+
+pgidem_error
+pgidem_list_in_doubt(pgidem *db, const char *operation, int max_keys,
+					 pgidem_result *records[], int *count)
+{
+	Call call;
+
+	pgi_call_init(&call, STMT_LIST_IN_DOUBT);
+	pgi_add_text(&call, operation);
+	pgi_add_int4(&call, max_keys);
+	return pgi_fetch_results(db, &call, KEY_IN_DOUBT, max_keys, records,
+							 count);
 }
 
 pgidem_error
@@ -28,44 +53,21 @@ pgidem_recover(pgidem *db, const char *scope, const char *key,
 
 	pgi_start_with_key(&call, STMT_RECOVER, scope, key);
 	pgi_add_interval(&call, lease_ms);
-	return pgi_fetch_result(db, &call, result);
+	return pgi_fetch_result(db, &call, CLAIM_RESULT, result);
 }
 
 pgidem_error
 pgidem_recover_next(pgidem *db, const char *operation, int max_keys,
 					int64_t lease_ms, pgidem_result *results[], int *count)
 {
-	PGresult *rows = NULL;
-	int taken = 0;
 	Call call;
 
-	for (int i = 0; i < max_keys; i++)
-		results[i] = NULL;
 	pgi_call_init(&call, STMT_RECOVER_NEXT);
 	pgi_add_text(&call, operation);
 	pgi_add_int4(&call, max_keys);
 	pgi_add_interval(&call, lease_ms);
-	if (pgi_execute(db, &call, &rows) == PGIDEM_OK &&
-		PQntuples(rows) > max_keys)
-		pgi_unexpected_answer(db);
-
-	for (; db->error == PGIDEM_OK && taken < PQntuples(rows); taken++)
-		if (pgi_read_result(db, rows, taken, RECOVERED_KEY, &results[taken]) ==
-			PGIDEM_OK)
-		{
-			results[taken]->outcome = PGIDEM_ACQUIRED;
-			results[taken]->state = PGIDEM_STATE_PROCESSING;
-		}
-	PQclear(rows);
-
-	while (db->error != PGIDEM_OK && taken > 0)
-	{
-		pgidem_result_free(results[--taken]);
-		results[taken] = NULL;
-	}
-	if (count != NULL)
-		*count = taken;
-	return db->error;
+	return pgi_fetch_results(db, &call, RECOVERED_KEY, max_keys, results,
+							 count);
 }
 
 pgidem_error
@@ -131,6 +133,25 @@ pgidem_erase(pgidem *db, const char *scope, const char *key,
 	pgi_start_with_key(&call, STMT_ERASE, scope, key);
 	pgi_add_text(&call, subject);
 	return pgi_fetch_count(db, &call, erased);
+}
+
+pgidem_error
+pgidem_erase_scope(pgidem *db, const char *scope, int64_t *erased)
+{
+	Call call;
+
+	pgi_call_init(&call, STMT_ERASE_SCOPE);
+	pgi_add_text(&call, scope);
+	return pgi_fetch_count(db, &call, erased);
+}
+
+pgidem_error
+pgidem_needs_purging(pgidem *db, bool *needed)
+{
+	Call call;
+
+	pgi_call_init(&call, STMT_NEEDS_PURGING);
+	return pgi_fetch_bool(db, &call, needed);
 }
 
 pgidem_error

@@ -5,6 +5,7 @@
  * Only what cannot be sent is refused here.  The rules and limits of the API
  * are the server's, and so are their messages.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +19,7 @@ pgi_call_init(Call *call, StatementId statement)
 {
 	call->statement = statement;
 	call->count = 0;
-	call->arrays[0] = call->arrays[1] = NULL;
+	call->allocated = 0;
 	call->total_bytes = 0;
 	call->error = PGIDEM_OK;
 	call->complaint = NULL;
@@ -27,8 +28,8 @@ pgi_call_init(Call *call, StatementId statement)
 void
 pgi_call_end(Call *call)
 {
-	free(call->arrays[0]);
-	free(call->arrays[1]);
+	while (call->allocated > 0)
+		free(call->allocations[--call->allocated]);
 }
 
 void
@@ -45,6 +46,21 @@ reject_size(Call *call)
 {
 	pgi_call_reject(call, PGIDEM_ERR_LIMIT,
 					"arguments are larger than 1023 MB together");
+}
+
+/* Memory that lasts as long as the call; NULL if the call is now rejected. */
+static void *
+allocate(Call *call, size_t size)
+{
+	void *memory = NULL;
+
+	if (size > MAX_PARAM_BYTES)
+		reject_size(call);
+	else if ((memory = malloc(size)) == NULL)
+		pgi_call_reject(call, PGIDEM_ERR_NO_MEMORY, "out of memory");
+	else
+		call->allocations[call->allocated++] = memory;
+	return memory;
 }
 
 /* The bytes are not copied.  NULL is SQL's NULL. */
@@ -69,6 +85,38 @@ void
 pgi_add_text(Call *call, const char *text)
 {
 	pgi_add_bytes(call, text, text ? strlen(text) : 0);
+}
+
+/*
+ * A caller on the web may send bytes that are not text in the connection's
+ * encoding.  Each one from DEL up is written with the format for printf().
+ */
+static void
+add_ascii(Call *call, const char *text, const char *format)
+{
+	char *copy = text ? allocate(call, 3 * strlen(text) + 1) : NULL;
+	size_t length = 0;
+
+	for (; copy != NULL && *text != '\0'; text++)
+		if ((unsigned char) *text < 0x7f)
+			copy[length++] = *text;
+		else
+			length +=
+				snprintf(copy + length, 4, format, (unsigned char) *text);
+	pgi_add_bytes(call, copy, length);
+}
+
+/* DEL is no more part of a key, or of a media type, than what it replaces. */
+void
+pgi_add_header(Call *call, const char *value)
+{
+	add_ascii(call, value, "\x7f");
+}
+
+void
+pgi_add_target(Call *call, const char *target)
+{
+	add_ascii(call, target, "%%%02X");
 }
 
 /* Binary jsonb is the text behind a version byte, which would need a copy. */
@@ -100,12 +148,10 @@ fingerprint_item(const void *items, size_t i, size_t *length)
 	return bytes;
 }
 
-/* A call can have two arrays. */
 static void
 add_array(Call *call, Oid type, const void *items, size_t count,
 		  ItemReader item)
 {
-	unsigned char **array = &call->arrays[call->arrays[0] != NULL];
 	size_t size = 5 * sizeof(int32_t);
 	size_t length;
 	unsigned char *out;
@@ -120,16 +166,13 @@ add_array(Call *call, Oid type, const void *items, size_t count,
 		item(items, i, &length);
 		size += sizeof(int32_t) + length;
 	}
-	if (size > MAX_PARAM_BYTES)
-		reject_size(call);
-	else if ((*array = malloc(size)) == NULL)
-		pgi_call_reject(call, PGIDEM_ERR_NO_MEMORY, "out of memory");
-	pgi_add_bytes(call, *array, size);
-	if (*array == NULL)
+	out = allocate(call, size);
+	pgi_add_bytes(call, out, size);
+	if (out == NULL)
 		return;
 
-	out = pgi_put_integer(*array, 1, 4); /* dimensions */
-	out = pgi_put_integer(out, 0, 4);	 /* flags, which the server ignores */
+	out = pgi_put_integer(out, 1, 4); /* dimensions */
+	out = pgi_put_integer(out, 0, 4); /* flags, which the server ignores */
 	out = pgi_put_integer(out, type, 4);
 	out = pgi_put_integer(out, count, 4);
 	out = pgi_put_integer(out, 1, 4); /* lower bound */

@@ -7,8 +7,8 @@
  * never prints or exits, and has no global state.  A handle, like its
  * connection, is for one thread at a time.
  *
- * Most programs need only pgidem_new(), pgidem_run() or pgidem_run_external(),
- * and the accessors of a result.  Build with
+ * Most programs need only pgidem_new(), one of the pgidem_run calls, and
+ * the accessors of a result.  Build with
  *
  *		cc app.c $(pkg-config --cflags --libs libpgidem)
  *
@@ -42,7 +42,7 @@ PGIDEM_BEGIN_DECLS
 #define PGIDEM_KEY_SIZE 256		   /* the longest key, with its NUL */
 #define PGIDEM_VERSION_SIZE 16	   /* a version, with its NUL */
 
-/* The library's release, such as "1.1". */
+/* The library's release, such as "1.2". */
 const char *pgidem_version(void);
 
 /* ---- Errors ---- */
@@ -134,7 +134,7 @@ PGconn *pgidem_conn(const pgidem *db);
 const char *pgidem_sqlstate(const pgidem *db);
 const char *pgidem_message(const pgidem *db);
 
-/* How often the three run calls retry after PGIDEM_ERR_RETRY; at first, 5. */
+/* How often the run calls retry after PGIDEM_ERR_RETRY; at first, 5. */
 void pgidem_set_retries(pgidem *db, unsigned retries);
 
 /*
@@ -192,7 +192,8 @@ typedef enum pgidem_outcome
 	PGIDEM_IN_DOUBT,	/* its owner vanished: an operator must settle it */
 	PGIDEM_MISMATCH,	/* it was used for another payload or operation */
 	PGIDEM_ERASED,		/* its response was erased */
-	PGIDEM_AVAILABLE	/* a claim would acquire it */
+	PGIDEM_AVAILABLE,	/* a claim would acquire it */
+	PGIDEM_BAD_KEY		/* HTTP only: the header is absent, or not a key */
 } pgidem_outcome;
 
 typedef enum pgidem_state
@@ -237,14 +238,17 @@ int pgidem_result_status(const pgidem_result *result);
 const char *pgidem_result_json(const pgidem_result *result);
 const void *pgidem_result_body(const pgidem_result *result, size_t *length);
 
-/* For pgidem_inspect() and pgidem_recover_next(). */
+/* For PGIDEM_ACQUIRED over HTTP: the key to send downstream. */
+const char *pgidem_result_derived_key(const pgidem_result *result);
+
+/* For records and pgidem_recover_next().  An HTTP answer has the key. */
 const char *pgidem_result_scope(const pgidem_result *result);
 const char *pgidem_result_key(const pgidem_result *result);
 const char *pgidem_result_operation(const pgidem_result *result);
 const char *pgidem_result_subject(const pgidem_result *result);
 bool pgidem_result_erased(const pgidem_result *result);
 
-/* For pgidem_inspect(). */
+/* For records. */
 bool pgidem_result_in_doubt(const pgidem_result *result);
 int64_t pgidem_result_lease_until(const pgidem_result *result);
 
@@ -329,6 +333,84 @@ pgidem_error pgidem_run_external(pgidem *db, const pgidem_request *request,
 pgidem_error pgidem_run_sql(pgidem *db, const pgidem_request *request,
 							const char *work, pgidem_result **result);
 
+/* ---- HTTP, by the server's rules ---- */
+
+/* A request as it arrived, and its route's options.  Zero it first. */
+typedef struct pgidem_http_request
+{
+	const char *scope;		  /* from the caller's credentials */
+	const char *key_header;	  /* repeats joined with commas; NULL if absent */
+	const char *method;		  /* in upper case */
+	const char *target;		  /* the path and the query, as they were sent */
+	const char *content_type; /* NULL if absent */
+	const void *body;		  /* inflated, if it came compressed */
+	size_t body_length;
+
+	const char *operation;	   /* NULL is the method */
+	const char *const *ignore; /* JSON Pointers to leave out; NULL ends it */
+	const char *documentation_url; /* the page that problems link to */
+
+	/* As in pgidem_request. */
+	int64_t ttl_ms;
+	int64_t lease_ms;
+	int64_t wait_ms;
+	bool takeover;
+	const char *subject;
+	const char *token;
+
+	void *reserved[4];
+} pgidem_http_request;
+
+/*
+ * Serves a request whose work is in the database, as pgidem_run() does it.
+ * On PGIDEM_OK, send the result's status, its JSON as the headers, and its
+ * body.  They are the callback's response, a replay or a problem.  On an
+ * error, send pgidem_error_problem().
+ *
+ * The callback responds with a status, a body, and its headers as json: an
+ * object with a string or an array of strings for each name.  It returns
+ *
+ *	PGIDEM_COMPLETE	to let the status decide; from 400 up its writes are undone
+ *	PGIDEM_FAIL		to store any 4xx, and keep its writes
+ *	PGIDEM_RELEASE	to send the response, but undo the work and free the key
+ *	PGIDEM_ABORT	to roll back, and fail or retry as pgidem_run() does
+ *
+ * The result's state is then PGIDEM_STATE_RELEASED unless the response was
+ * stored.  Call it outside a transaction.
+ */
+pgidem_error pgidem_run_http(pgidem *db, const pgidem_http_request *request,
+							 pgidem_callback callback, void *arg,
+							 pgidem_result **result);
+
+/* In that callback: the response holds a secret, so a retry is to get 410. */
+void pgidem_withhold(pgidem_result *claim);
+
+/*
+ * The first half of it.  If the result has a token, do the work and call
+ * pgidem_http_finish() with the result's key.  Otherwise send it, as above.
+ */
+pgidem_error pgidem_http_begin(pgidem *db, const pgidem_http_request *request,
+							   pgidem_result **result);
+
+/* Give one of these modes to pgidem_http_finish()... */
+#define PGIDEM_HTTP_TRANSACTION 0x1u
+#define PGIDEM_HTTP_EXTERNAL 0x2u
+/* ...and whatever the handler said. */
+#define PGIDEM_HTTP_KEEP 0x4u
+#define PGIDEM_HTTP_WITHHOLD 0x8u
+#define PGIDEM_HTTP_RELEASE 0x10u
+#define PGIDEM_HTTP_NOT_STARTED 0x20u /* it made no outside call */
+
+/*
+ * The second half.  *state is what became of the key: completed or failed if
+ * the response is stored, released if it is free, and processing if it is left
+ * to fall in doubt.  In mode transaction, commit only a stored response.
+ */
+pgidem_error pgidem_http_finish(pgidem *db, const char *scope, const char *key,
+								const char *token,
+								const pgidem_response *response,
+								unsigned flags, pgidem_state *state);
+
 /* ---- The SQL functions, one round trip each ---- */
 
 /* *result is yours to free, and NULL on an error. */
@@ -397,7 +479,7 @@ pgidem_fingerprint_request(pgidem *db, const void *body, size_t body_length,
 pgidem_error pgidem_derive_key(pgidem *db, const char *scope, const char *key,
 							   const char *step, char uuid[PGIDEM_UUID_SIZE]);
 
-/* The release of the server's SQL.  1.0 gives PGIDEM_ERR_SERVER_TOO_OLD. */
+/* The release of the server's SQL. */
 pgidem_error pgidem_api_version(pgidem *db, char version[PGIDEM_VERSION_SIZE]);
 
 /* ---- The SQL functions for support, reconcilers and operators ---- */
@@ -408,6 +490,21 @@ pgidem_error pgidem_api_version(pgidem *db, char version[PGIDEM_VERSION_SIZE]);
  */
 pgidem_error pgidem_inspect(pgidem *db, const char *scope, const char *key,
 							pgidem_result **record);
+
+/*
+ * The records of a scope, or of one subject in it, in the order of their keys.
+ * subject and after_key may be NULL.  Of the max_keys records, the first
+ * *count are yours to free, and the rest are NULL.
+ */
+pgidem_error pgidem_list_keys(pgidem *db, const char *scope,
+							  const char *subject, const char *after_key,
+							  int max_keys, pgidem_result *records[],
+							  int *count);
+
+/* Likewise, the keys longest in doubt, of one operation or, with NULL, any. */
+pgidem_error pgidem_list_in_doubt(pgidem *db, const char *operation,
+								  int max_keys, pgidem_result *records[],
+								  int *count);
 
 /* Acquires a key that is in doubt, in order to settle it. */
 pgidem_error pgidem_recover(pgidem *db, const char *scope, const char *key,
@@ -453,6 +550,13 @@ pgidem_error pgidem_import_key(pgidem *db, const pgidem_request *request,
 /* Erases the payloads of one key, or else of one subject. */
 pgidem_error pgidem_erase(pgidem *db, const char *scope, const char *key,
 						  const char *subject, int64_t *erased);
+
+/* Erases the payloads of a whole scope. */
+pgidem_error pgidem_erase_scope(pgidem *db, const char *scope,
+								int64_t *erased);
+
+/* Whether the server leaves it to its clients to call pgidem_purge(). */
+pgidem_error pgidem_needs_purging(pgidem *db, bool *needed);
 
 /* Deletes up to max_rows expired records. */
 pgidem_error pgidem_purge(pgidem *db, int max_rows, int64_t *purged);
@@ -526,7 +630,7 @@ const pgidem_problem *pgidem_response_too_large_problem(void);
 size_t pgidem_format_problem(const pgidem_problem *problem, const char *url,
 							 char *buffer, size_t size);
 
-/* False for Set-Cookie, Date, Content-Length and hop-by-hop headers. */
+/* False for Set-Cookie, Authorization, Date, hop-by-hop headers and so on. */
 bool pgidem_header_is_replayed(const char *name);
 
 /* Seconds for a Retry-After header, from 1 to 5; 0 means "send none". */

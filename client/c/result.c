@@ -138,6 +138,13 @@ pgidem_result_token(const pgidem_result *result)
 	return result && result->token[0] != '\0' ? result->token : NULL;
 }
 
+const char *
+pgidem_result_derived_key(const pgidem_result *result)
+{
+	return result && result->derived_key[0] != '\0' ? result->derived_key
+													: NULL;
+}
+
 const void *
 pgidem_result_body(const pgidem_result *result, size_t *length)
 {

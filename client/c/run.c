@@ -4,8 +4,8 @@
  */
 #include "internal.h"
 
-static StatementId
-begin_statement(const pgidem *db)
+StatementId
+pgi_begin_statement(const pgidem *db)
 {
 	if (db->flags & PGIDEM_SERIALIZABLE)
 		return STMT_BEGIN_SERIALIZABLE;
@@ -61,16 +61,14 @@ report_abort(pgidem *db, const char *message)
 	return pgi_error(db, PGIDEM_ERR_ABORTED, message);
 }
 
-/* Stores the callback's response, and sends end in the same round trip. */
+/* Whether a callback has left a response that can be stored. */
 pgidem_error
-pgi_finish(pgidem *db, const pgidem_request *request, pgidem_result *claim,
-		   pgidem_verdict verdict, StatementId end)
+pgi_check_response(pgidem *db, const pgidem_result *claim,
+				   pgidem_verdict verdict, bool needs_writes)
 {
-	Call call;
-
 	if (verdict != PGIDEM_COMPLETE && verdict != PGIDEM_FAIL)
 		return report_abort(db, "the callback aborted");
-	if (PQtransactionStatus(db->conn) == PQTRANS_INERROR)
+	if (needs_writes && PQtransactionStatus(db->conn) == PQTRANS_INERROR)
 		return report_abort(
 			db,
 			"a query of the callback's failed, and aborted its transaction");
@@ -83,7 +81,18 @@ pgi_finish(pgidem *db, const pgidem_request *request, pgidem_result *claim,
 						 "response is larger than 1023 MB");
 	if (claim->respond_error != PGIDEM_OK)
 		return pgi_error(db, claim->respond_error, "out of memory");
+	return PGIDEM_OK;
+}
 
+/* Stores the callback's response, and sends end in the same round trip. */
+pgidem_error
+pgi_finish(pgidem *db, const pgidem_request *request, pgidem_result *claim,
+		   pgidem_verdict verdict, StatementId end)
+{
+	Call call;
+
+	if (pgi_check_response(db, claim, verdict, true) != PGIDEM_OK)
+		return db->error;
 	pgi_finish_call(
 		&call, verdict == PGIDEM_COMPLETE ? STMT_COMPLETE : STMT_FAIL,
 		request->scope, request->key, claim->token, &claim->response);
@@ -112,18 +121,55 @@ pgi_report_own_finish(pgidem *db)
 		"the callback must leave finishing the key to the library");
 }
 
+/*
+ * Ends a run whose claim did not acquire the key.  Nothing was written, so the
+ * answer stands however this ends.  A ROLLBACK for each replay would look like
+ * trouble in the statistics.
+ */
+void
+pgi_end_without_work(pgidem *db, const pgidem_result *answer, bool joined)
+{
+	Call call;
+
+	pgi_call_init(&call, joined ? STMT_RELEASE_SAVEPOINT : STMT_COMMIT);
+	if (answer->outcome == PGIDEM_UNKNOWN ||
+		pgi_exchange(db, STMT_NONE, &call, STMT_NONE, NULL) != PGIDEM_OK)
+		undo(db, joined);
+	pgi_clear_error(db);
+}
+
+/*
+ * Runs the callback in the claim's transaction, which it must not end.  That
+ * comes before its verdict: a retry, or "released", could mean a second
+ * effect.
+ */
+pgidem_error
+pgi_call_back(pgidem *db, pgidem_callback callback, pgidem_result *claim,
+			  void *arg, pgidem_verdict *verdict)
+{
+	Session *session = db->session;
+	unsigned ended_before = session->transactions_ended;
+
+	session->rolled_back = false;
+	*verdict = callback(db, claim, arg);
+	if (session->transactions_ended != ended_before ||
+		PQtransactionStatus(db->conn) == PQTRANS_IDLE)
+		return pgi_error(
+			db, PGIDEM_ERR_STATE,
+			"the callback ended the transaction, so its writes may have been committed without the key");
+	return PGIDEM_OK;
+}
+
 /* One attempt of pgidem_run(), which the caller undoes on an error. */
 static pgidem_error
 attempt(pgidem *db, const pgidem_request *request, const Call *claim_call,
 		bool joined, pgidem_callback callback, void *arg,
 		pgidem_result **claim)
 {
-	StatementId begin = joined ? STMT_SAVEPOINT : begin_statement(db);
+	StatementId begin = joined ? STMT_SAVEPOINT : pgi_begin_statement(db);
 	StatementId end = joined ? STMT_RELEASE_SAVEPOINT : STMT_COMMIT;
-	Session *session = db->session;
 	PGresult *rows = NULL;
 	pgidem_verdict verdict;
-	unsigned ended_before;
 
 	if (pgi_exchange(db, begin, claim_call, STMT_NONE, &rows) == PGIDEM_OK)
 		pgi_read_result(db, rows, 0, CLAIM_RESULT, claim);
@@ -133,31 +179,12 @@ attempt(pgidem *db, const pgidem_request *request, const Call *claim_call,
 
 	if ((*claim)->outcome != PGIDEM_ACQUIRED)
 	{
-		Call call;
-
-		/*
-		 * Nothing was written, so the answer stands however this ends.  A
-		 * ROLLBACK for each replay would look like trouble in the statistics.
-		 */
-		pgi_call_init(&call, end);
-		if ((*claim)->outcome == PGIDEM_UNKNOWN ||
-			pgi_exchange(db, STMT_NONE, &call, STMT_NONE, NULL) != PGIDEM_OK)
-			undo(db, joined);
-		pgi_clear_error(db);
+		pgi_end_without_work(db, *claim, joined);
 		return PGIDEM_OK;
 	}
 
-	ended_before = session->transactions_ended;
-	session->rolled_back = false;
-	verdict = callback(db, *claim, arg);
-
-	/* Before all else: a retry, or "released", could lead to a second effect.
-	 */
-	if (session->transactions_ended != ended_before ||
-		PQtransactionStatus(db->conn) == PQTRANS_IDLE)
-		return pgi_error(
-			db, PGIDEM_ERR_STATE,
-			"the callback ended the transaction, so its writes may have been committed without the key");
+	if (pgi_call_back(db, callback, *claim, arg, &verdict) != PGIDEM_OK)
+		return db->error;
 	if (verdict == PGIDEM_RELEASE)
 		return pgi_report_release(db);
 
@@ -227,8 +254,9 @@ pgidem_run_sql(pgidem *db, const pgidem_request *request, const char *work,
 
 	do
 	{
-		if (pgi_exchange(db, begins ? begin_statement(db) : STMT_NONE, &call,
-						 begins ? STMT_COMMIT : STMT_NONE, &rows) == PGIDEM_OK)
+		if (pgi_exchange(db, begins ? pgi_begin_statement(db) : STMT_NONE,
+						 &call, begins ? STMT_COMMIT : STMT_NONE,
+						 &rows) == PGIDEM_OK)
 			pgi_read_result(db, rows, 0, CLAIM_RESULT, &answer);
 		else if (begins)
 			pgi_rollback(db->conn);

@@ -22,22 +22,20 @@
  */
 #define WARNINGS_ARE_ON "pg_catalog.textne(pg_catalog.current_setting('client_min_messages'), 'error')"
 #define WITH_WARNINGS \
-	" WHERE " WARNINGS_ARE_ON " OR pg_catalog.set_config('client_min_messages', 'warning', true) IS NOT NULL"
+	" AND (" WARNINGS_ARE_ON " OR pg_catalog.set_config('client_min_messages', 'warning', true) IS NOT NULL)"
 #define WATCH_IS_NEEDLESS \
 	WARNINGS_ARE_ON " AND pg_catalog.texteq(pg_catalog.current_setting('synchronous_standby_names'), '')"
 
-#define READS(name, sql) {{NAME(name), sql}}, false
-#define WRITES(name, sql) {{NAME(name), sql}, {NAME(name "_watched"), sql WITH_WARNINGS}}, true
+/* A caching proxy, such as Hyperdrive, passes on a SELECT that reads the time. */
+#define UNCACHED " WHERE pg_catalog.now() IS NOT NULL"
 
-#define SINCE_1_0(function) NULL
-#define SINCE_1_1(function) \
-	"the server lacks idempotency." function "(): update pg_idempotency to 1.1 or later. " \
-	"Run ALTER EXTENSION pg_idempotency UPDATE, or the newer portable.sql."
+#define READS(name, sql) {{NAME(name), sql UNCACHED}}, false
+#define WRITES(name, sql) {{NAME(name), sql UNCACHED}, {NAME(name "_watched"), sql UNCACHED WITH_WARNINGS}}, true
 
-#define COMMAND(name, sql) {NULL, READS(name, sql), {0}}
+#define COMMAND(name, sql) {{{NAME(name), sql}}, false, {0}}
 
-#define CALL(since, access, function, arguments, ...) \
-	{since(function), access(function, "SELECT idempotency." function arguments), {__VA_ARGS__}}
+#define CALL(access, function, arguments, ...) \
+	{access(function, "SELECT idempotency." function arguments), {__VA_ARGS__}}
 
 /*
  * A call that starts with scope, key, payload and operation, in the three
@@ -47,69 +45,85 @@
 	FORM("", "$3", BYTEAOID, __VA_ARGS__), \
 	FORM("_json", "idempotency.fingerprint($3, $5)", JSONBOID, __VA_ARGS__), \
 	FORM("_bytes", "pg_catalog.sha256($3)", BYTEAOID, __VA_ARGS__)
-#define FORM(suffix, payload, type, since, access, function, rest, ...) \
-	{since(function), \
-	 access(function suffix, "SELECT idempotency." function "($1, $2, " payload ", $4" rest ")"), \
+#define FORM(suffix, payload, type, access, function, rest, ...) \
+	{access(function suffix, "SELECT idempotency." function "($1, $2, " payload ", $4" rest ")"), \
 	 {TEXTOID, TEXTOID, type, TEXTOID, __VA_ARGS__}}
 
 const Statement pgi_statements[STMT_COUNT] = {
-	[STMT_PROBE] = COMMAND("probe", "SELECT pg_catalog.pg_backend_pid(), " WATCH_IS_NEEDLESS),
+	[STMT_PROBE] = {READS("probe", "SELECT pg_catalog.pg_backend_pid(), " WATCH_IS_NEEDLESS), {0}},
 	[STMT_BEGIN] = COMMAND("begin", "BEGIN"),
 	[STMT_BEGIN_REPEATABLE_READ] = COMMAND("begin_repeatable_read", "BEGIN ISOLATION LEVEL REPEATABLE READ"),
 	[STMT_BEGIN_SERIALIZABLE] = COMMAND("begin_serializable", "BEGIN ISOLATION LEVEL SERIALIZABLE"),
 	[STMT_COMMIT] = COMMAND("commit", "COMMIT"),
 	[STMT_SAVEPOINT] = COMMAND("savepoint", SAVEPOINT),
 	[STMT_RELEASE_SAVEPOINT] = COMMAND("release_savepoint", "RELEASE " SAVEPOINT),
+	[STMT_UNDO_WORK] = COMMAND("undo_work", "ROLLBACK TO " SAVEPOINT),
+	[STMT_NOTHING] = {WRITES("nothing", "SELECT"), {0}},
 
-	[STMT_CLAIM] = PAYLOAD_FORMS(SINCE_1_0, WRITES, "_claim", "",
+	[STMT_CLAIM] = PAYLOAD_FORMS(WRITES, "_claim", "",
 		TEXTARRAYOID),
-	[STMT_CLAIM_OPTIONS] = PAYLOAD_FORMS(SINCE_1_0, WRITES, "claim", ", $6, $7, $8, $9, $10, $11",
+	[STMT_CLAIM_OPTIONS] = PAYLOAD_FORMS(WRITES, "claim", ", $6, $7, $8, $9, $10, $11",
 		TEXTARRAYOID, INTERVALOID, INTERVALOID, INTERVALOID, BOOLOID, TEXTOID, UUIDOID),
-	[STMT_VERIFY] = PAYLOAD_FORMS(SINCE_1_0, READS, "verify", "",
+	[STMT_VERIFY] = PAYLOAD_FORMS(READS, "verify", "",
 		TEXTARRAYOID),
-	[STMT_FIRST_TIME] = PAYLOAD_FORMS(SINCE_1_0, WRITES, "first_time", ", $6, $7",
+	[STMT_FIRST_TIME] = PAYLOAD_FORMS(WRITES, "first_time", ", $6, $7",
 		TEXTARRAYOID, INTERVALOID, INTERVALOID),
-	[STMT_COMPLETE] = CALL(SINCE_1_0, WRITES, "complete", "($1, $2, $3, $4, $5, $6)",
+	[STMT_COMPLETE] = CALL(WRITES, "complete", "($1, $2, $3, $4, $5, $6)",
 		TEXTOID, TEXTOID, UUIDOID, JSONBOID, INT4OID, BYTEAOID),
-	[STMT_FAIL] = CALL(SINCE_1_0, WRITES, "fail", "($1, $2, $3, $4, $5, $6)",
+	[STMT_FAIL] = CALL(WRITES, "fail", "($1, $2, $3, $4, $5, $6)",
 		TEXTOID, TEXTOID, UUIDOID, JSONBOID, INT4OID, BYTEAOID),
-	[STMT_RELEASE] = CALL(SINCE_1_0, WRITES, "release", "($1, $2, $3)",
+	[STMT_RELEASE] = CALL(WRITES, "release", "($1, $2, $3)",
 		TEXTOID, TEXTOID, UUIDOID),
-	[STMT_CHECKPOINT] = CALL(SINCE_1_0, WRITES, "checkpoint", "($1, $2, $3, $4)",
+	[STMT_CHECKPOINT] = CALL(WRITES, "checkpoint", "($1, $2, $3, $4)",
 		TEXTOID, TEXTOID, UUIDOID, JSONBOID),
-	[STMT_EXTEND] = CALL(SINCE_1_0, WRITES, "extend", "($1, $2, $3, $4)",
+	[STMT_EXTEND] = CALL(WRITES, "extend", "($1, $2, $3, $4)",
 		TEXTOID, TEXTOID, UUIDOID, INTERVALOID),
-	[STMT_FINGERPRINT] = CALL(SINCE_1_0, READS, "fingerprint", "($1, $2)",
+	[STMT_FINGERPRINT] = CALL(READS, "fingerprint", "($1, $2)",
 		JSONBOID, TEXTARRAYOID),
-	[STMT_DERIVE_KEY] = CALL(SINCE_1_0, READS, "derive_key", "($1, $2, $3)",
+	[STMT_DERIVE_KEY] = CALL(READS, "derive_key", "($1, $2, $3)",
 		TEXTOID, TEXTOID, TEXTOID),
-	[STMT_RECOVER] = CALL(SINCE_1_0, WRITES, "recover", "($1, $2, $3)",
+	[STMT_RECOVER] = CALL(WRITES, "recover", "($1, $2, $3)",
 		TEXTOID, TEXTOID, INTERVALOID),
-	[STMT_ERASE] = CALL(SINCE_1_0, WRITES, "erase", "($1, $2, $3)",
+	[STMT_ERASE] = CALL(WRITES, "erase", "($1, $2, $3)",
 		TEXTOID, TEXTOID, TEXTOID),
-	[STMT_PURGE] = CALL(SINCE_1_0, WRITES, "purge", "($1)",
+	[STMT_PURGE] = CALL(WRITES, "purge", "($1)",
 		INT4OID),
-
-	[STMT_API_VERSION] = CALL(SINCE_1_1, READS, "api_version", "()",
+	[STMT_API_VERSION] = CALL(READS, "api_version", "()",
 		0),
-	[STMT_FINGERPRINT_REQUEST] = CALL(SINCE_1_1, READS, "fingerprint_request", "($1, $2, $3, COALESCE($4, '{}'))",
+	[STMT_FINGERPRINT_REQUEST] = CALL(READS, "fingerprint_request", "($1, $2, $3, COALESCE($4, '{}'))",
 		BYTEAOID, TEXTOID, TEXTOID, TEXTARRAYOID),
 	[STMT_FIRST_TIME_BATCH] = {
-		SINCE_1_1("first_time_batch"),
 		WRITES("first_time_batch", "SELECT ordinal FROM idempotency.first_time_batch($1, $2, $3, $4, $5, $6)"),
 		{TEXTOID, TEXTARRAYOID, BYTEAARRAYOID, TEXTOID, INTERVALOID, INTERVALOID}},
-	[STMT_RUN] = CALL(SINCE_1_1, WRITES, "run", "($1, $2, $3, $4, $5, $6, $7, $8)",
+	[STMT_RUN] = CALL(WRITES, "run", "($1, $2, $3, $4, $5, $6, $7, $8)",
 		TEXTOID, TEXTOID, JSONBOID, TEXTOID, TEXTOID, INTERVALOID, INTERVALOID, TEXTOID),
-	[STMT_INSPECT] = CALL(SINCE_1_1, READS, "inspect", "($1, $2)",
+	[STMT_INSPECT] = CALL(READS, "inspect", "($1, $2)",
 		TEXTOID, TEXTOID),
-	[STMT_RECOVER_NEXT] = CALL(SINCE_1_1, WRITES, "recover_next", "($1, $2, $3)",
+	[STMT_RECOVER_NEXT] = CALL(WRITES, "recover_next", "($1, $2, $3)",
 		TEXTOID, INT4OID, INTERVALOID),
-	[STMT_FORGET] = CALL(SINCE_1_1, WRITES, "forget", "($1, $2)",
+	[STMT_FORGET] = CALL(WRITES, "forget", "($1, $2)",
 		TEXTOID, TEXTOID),
-	[STMT_RETAIN] = CALL(SINCE_1_1, WRITES, "retain", "($1, $2, $3)",
+	[STMT_RETAIN] = CALL(WRITES, "retain", "($1, $2, $3)",
 		TEXTOID, INTERVALOID, TEXTOID),
-	[STMT_IMPORT_KEY] = PAYLOAD_FORMS(SINCE_1_1, WRITES, "import_key", ", $6, $7, $8, $9, $10, $11, $12, $13",
+	[STMT_IMPORT_KEY] = PAYLOAD_FORMS(WRITES, "import_key", ", $6, $7, $8, $9, $10, $11, $12, $13",
 		TEXTARRAYOID, BOOLOID, TEXTOID, JSONBOID, INT4OID, BYTEAOID, TIMESTAMPTZOID, INTERVALOID, TEXTOID),
+	[STMT_HTTP_BEGIN] = CALL(WRITES, "http_begin",
+		"($1, $2, $3, $4, $5, $6, $7, COALESCE($8, '{}'), $9, $10, $11, $12, $13, $14, $15)",
+		TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, BYTEAOID, TEXTOID, TEXTARRAYOID,
+		INTERVALOID, INTERVALOID, INTERVALOID, BOOLOID, TEXTOID, UUIDOID, TEXTOID),
+	[STMT_HTTP_FINISH] = CALL(WRITES, "http_finish", "($1, $2, $3, $4, $6, COALESCE($5, '{}'), $7, $8, $9)",
+		TEXTOID, TEXTOID, UUIDOID, TEXTOID, JSONBOID, INT4OID, BYTEAOID, TEXTOID, BOOLOID),
+	[STMT_LIST_KEYS] = CALL(READS, "list_keys", "($1, $2, $3, $4)",
+		TEXTOID, TEXTOID, TEXTOID, INT4OID),
+	[STMT_LIST_IN_DOUBT] = {
+		READS("list_in_doubt",
+			"SELECT d FROM (SELECT * FROM idempotency.in_doubt WHERE $1 IS NULL OR pg_catalog.texteq(operation, $1)"
+			" ORDER BY lease_until, scope, key LIMIT $2) d"),
+		{TEXTOID, INT4OID}},
+	[STMT_ERASE_SCOPE] = CALL(WRITES, "erase_scope", "($1)",
+		TEXTOID),
+	[STMT_NEEDS_PURGING] = CALL(READS, "needs_purging", "()",
+		0),
 };
 
 /* clang-format on */

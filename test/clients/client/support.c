@@ -252,6 +252,7 @@ main(void)
 	suite_add_tcase(suite, memory_tests());
 	suite_add_tcase(suite, threads_tests());
 	suite_add_tcase(suite, http_tests());
+	suite_add_tcase(suite, run_http_tests());
 
 	runner = srunner_create(suite);
 	srunner_run_all(runner, CK_ENV);

@@ -91,5 +91,6 @@ TCase *standby_tests(void);
 TCase *memory_tests(void);
 TCase *threads_tests(void);
 TCase *http_tests(void);
+TCase *run_http_tests(void);
 
 #endif /* SUPPORT_H */

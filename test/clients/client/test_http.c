@@ -2,7 +2,8 @@
  * test_http.c
  *		The header parser, problem bodies and random keys.
  *
- * The server does the tests' reading of JSON.
+ * These calls take no connection, so they repeat rules of the server's, and
+ * must agree with it.  The server also does the tests' reading of JSON.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -112,6 +113,80 @@ decode(char *text)
 	return length;
 }
 
+static void
+assert_same_problem(const pgidem_problem *problem)
+{
+	ck_assert_int_eq(pgidem_result_status(result), problem->status);
+	ck_assert_msg(sql(conn, "SELECT ($$%s$$::jsonb = $$%s$$)::int",
+					  problem->body,
+					  (const char *) pgidem_result_body(result, NULL)),
+				  "%s", problem->body);
+}
+
+static void
+begin_with(const char *header, const char *target)
+{
+	ck_ok(pgidem_http_begin(db,
+							&(pgidem_http_request){.scope = request.scope,
+												   .key_header = header,
+												   .method = "POST",
+												   .target = target},
+							fresh()));
+}
+
+static void
+assert_server_agrees(const char *header)
+{
+	const pgidem_problem *problem = pgidem_key_problem(
+		pgidem_parse_key(header, header ? strlen(header) : 0, key));
+
+	begin_with(header, "/");
+	ck_assert_msg(strcmp(key, pgidem_result_key(result) ?: "") == 0, "[%s]",
+				  header);
+	if (problem != NULL)
+		assert_same_problem(problem);
+}
+
+START_TEST(the_server_reads_random_headers_alike)
+{
+	static const char *const pieces[] = {"\"",	"\"", "\\", "a", "1", ";",
+										 ";v=", " ",  "\t", ",", "'", "%",
+										 ":",	"?",  "@",	".", "-", "\xe9"};
+	unsigned seed = 1;
+
+	assert_server_agrees(NULL);
+	for (int i = 0; i < 1000; i++)
+	{
+		char header[64];
+		char *end = stpcpy(header, i % 2 ? "\"k\"" : "");
+
+		for (int left = rand_r(&seed) % 7; left > 0; left--)
+			end = stpcpy(
+				end,
+				pieces[rand_r(&seed) % (sizeof(pieces) / sizeof(*pieces))]);
+		assert_server_agrees(header);
+	}
+}
+END_TEST
+
+START_TEST(the_server_words_each_outcome_alike)
+{
+	begin_with("k", "/");
+	begin_with("k", "/");
+	assert_same_problem(pgidem_outcome_problem(PGIDEM_IN_PROGRESS));
+	begin_with("k", "/other");
+	assert_same_problem(pgidem_outcome_problem(PGIDEM_MISMATCH));
+	sql(conn,
+		"UPDATE idempotency.idempotency_keys SET lease_until = now() WHERE scope = '%s'",
+		request.scope);
+	begin_with("k", "/");
+	assert_same_problem(pgidem_outcome_problem(PGIDEM_IN_DOUBT));
+	ck_ok(pgidem_erase_scope(db, request.scope, NULL));
+	begin_with("k", "/");
+	assert_same_problem(pgidem_outcome_problem(PGIDEM_ERASED));
+}
+END_TEST
+
 /* The cases for each rule that every middleware is held to. */
 START_TEST(the_http_suites_cases)
 {
@@ -138,6 +213,8 @@ START_TEST(the_http_suites_cases)
 								strstr(problem->body, expected + 1) != NULL
 						  : problem == NULL && strcmp(key, expected) == 0,
 					  "%s should give %s", line, expected);
+		if (strlen(line) == length)
+			assert_server_agrees(line);
 		cases++;
 	}
 	fclose(file);
@@ -194,15 +271,16 @@ assert_problem(const pgidem_problem *problem, int status)
 
 START_TEST(every_refusal_has_a_status_and_a_body)
 {
-	static const int of_outcome[PGIDEM_AVAILABLE + 2] = {
-		[PGIDEM_UNKNOWN] = 500,	 [PGIDEM_IN_PROGRESS] = 409,
-		[PGIDEM_IN_DOUBT] = 409, [PGIDEM_MISMATCH] = 422,
-		[PGIDEM_ERASED] = 410,	 [PGIDEM_AVAILABLE + 1] = 500,
+	static const int of_outcome[PGIDEM_BAD_KEY + 2] = {
+		[PGIDEM_UNKNOWN] = 500,		[PGIDEM_IN_PROGRESS] = 409,
+		[PGIDEM_IN_DOUBT] = 409,	[PGIDEM_MISMATCH] = 422,
+		[PGIDEM_ERASED] = 410,		[PGIDEM_BAD_KEY] = 400,
+		[PGIDEM_BAD_KEY + 1] = 500,
 	};
 
 	for (int i = PGIDEM_KEY_OK; i <= PGIDEM_KEY_MULTIPLE; i++)
 		assert_problem(pgidem_key_problem(i), i == PGIDEM_KEY_OK ? 0 : 400);
-	for (int i = PGIDEM_UNKNOWN; i <= PGIDEM_AVAILABLE + 1; i++)
+	for (int i = PGIDEM_UNKNOWN; i <= PGIDEM_BAD_KEY + 1; i++)
 		assert_problem(pgidem_outcome_problem(i), of_outcome[i]);
 
 	assert_problem(pgidem_error_problem(PGIDEM_OK), 0);
@@ -244,6 +322,7 @@ START_TEST(cookies_and_hop_by_hop_headers_are_not_replayed)
 {
 	ck_assert(!pgidem_header_is_replayed("Set-Cookie"));
 	ck_assert(!pgidem_header_is_replayed("TRANSFER-ENCODING"));
+	ck_assert(!pgidem_header_is_replayed("Authorization"));
 	ck_assert(!pgidem_header_is_replayed("te"));
 	ck_assert(pgidem_header_is_replayed("Test"));
 	ck_assert(pgidem_header_is_replayed("Location"));
@@ -304,6 +383,8 @@ http_tests(void)
 	tcase_add_test(tests, random_keys_are_version_4_uuids);
 	tcase_add_test(tests, ordered_keys_are_version_7_uuids);
 	tcase_add_test(tests, the_http_suites_cases);
+	tcase_add_test(tests, the_server_reads_random_headers_alike);
+	tcase_add_test(tests, the_server_words_each_outcome_alike);
 	tcase_add_test(tests, a_problem_can_link_to_a_page);
 	tcase_add_test(tests, cookies_and_hop_by_hop_headers_are_not_replayed);
 	if (getenv("TEST_VECTORS") != NULL)

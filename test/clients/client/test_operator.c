@@ -198,6 +198,39 @@ START_TEST(a_key_whose_request_is_unknown_is_imported_in_doubt)
 }
 END_TEST
 
+START_TEST(keys_and_doubts_are_listed_and_a_scope_erased)
+{
+	pgidem_result *records[3];
+	int64_t erased;
+	int count;
+
+	request.operation = request.scope;
+	put_in_doubt("c");
+	request.subject = "user-7";
+	put_in_doubt("b");
+	request.key = "a";
+	ck_ok(pgidem_claim(db, &request, NULL));
+
+	ck_ok(pgidem_list_keys(db, request.scope, "user-7", "a", 3, records,
+						   &count));
+	ck_assert_int_eq(count, 1);
+	ck_assert_str_eq(pgidem_result_key(records[0]), "b");
+	ck_assert_ptr_null(records[1]);
+	pgidem_result_free(records[0]);
+
+	ck_ok(pgidem_list_in_doubt(db, request.operation, 3, records, &count));
+	ck_assert_int_eq(count, 2);
+	ck_assert_str_eq(pgidem_result_key(records[0]), "c");
+	ck_assert_str_eq(pgidem_result_subject(records[1]), "user-7");
+	ck_assert(pgidem_result_in_doubt(records[1]));
+	pgidem_result_free(records[0]);
+	pgidem_result_free(records[1]);
+
+	ck_ok(pgidem_erase_scope(db, request.scope, &erased));
+	ck_assert_int_eq(erased, 3);
+}
+END_TEST
+
 TCase *
 operator_tests(void)
 {
@@ -209,5 +242,6 @@ operator_tests(void)
 	tcase_add_loop_test(tests, retain_raises_the_ttl, 0, 2);
 	tcase_add_loop_test(tests, an_imported_key_is_replayed, 0, 3);
 	tcase_add_test(tests, a_key_whose_request_is_unknown_is_imported_in_doubt);
+	tcase_add_test(tests, keys_and_doubts_are_listed_and_a_scope_erased);
 	return tests;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "internal.h"
 #include "support.h"
 
 #define PREPARED "SELECT count(*) FROM pg_prepared_statements"
@@ -67,40 +68,28 @@ START_TEST(another_releases_statements_are_left_alone)
 }
 END_TEST
 
-static void
-assert_too_old(pgidem_error error, const char *function)
-{
-	ck_error(error, PGIDEM_ERR_SERVER_TOO_OLD);
-	ck_assert_ptr_nonnull(strstr(pgidem_message(db), function));
-	ck_assert_ptr_nonnull(strstr(pgidem_message(db), "update pg_idempotency"));
-}
-
 START_TEST(a_call_that_the_server_lacks_says_to_update_it)
 {
-	unsigned char fingerprint[PGIDEM_FINGERPRINT_SIZE];
-	char version[PGIDEM_VERSION_SIZE];
-	bool first;
+	reconnect("dbname=scratch", _i ? PGIDEM_NO_PREPARE : 0);
+	sql(conn, "BEGIN; CREATE SCHEMA IF NOT EXISTS idempotency");
+	ck_error(pgidem_erase_scope(db, "s", NULL), PGIDEM_ERR_SERVER_TOO_OLD);
+	ck_assert_ptr_nonnull(
+		strstr(pgidem_message(db), "pgidem install --update"));
+}
+END_TEST
 
-	reconnect("dbname=old", _i ? PGIDEM_NO_PREPARE : 0);
-	request.lease_ms = 0;
-	ck_ok(pgidem_run(db, &request, call_gateway,
-					 &(Work){.verdict = PGIDEM_COMPLETE}, NULL));
+/* Hyperdrive would otherwise answer a second claim with the first's token. */
+START_TEST(every_select_reads_the_time)
+{
+	for (StatementId id = STMT_NONE + 1; id < STMT_COUNT; id++)
+		for (Variant variant = PLAIN; variant < VARIANTS; variant++)
+		{
+			const char *text = pgi_statements[id].variants[variant].sql;
 
-	assert_too_old(pgidem_api_version(db, version), "api_version()");
-	assert_too_old(pgidem_inspect(db, "s", "k", fresh()), "inspect()");
-	assert_too_old(pgidem_recover_next(db, NULL, 1, 0, fresh(), NULL),
-				   "recover_next()");
-	assert_too_old(pgidem_forget(db, "s", "k", NULL), "forget()");
-	assert_too_old(pgidem_retain(db, "pay", 1, NULL, NULL), "retain()");
-	assert_too_old(pgidem_import_key(db, &request, NULL, NULL),
-				   "import_key()");
-	assert_too_old(pgidem_run_sql(db, &request, "pay", NULL), "run()");
-	assert_too_old(pgidem_first_time_batch(db, &(pgidem_request){.scope = "s"},
-										   1, &request.key, NULL, &first),
-				   "first_time_batch()");
-	assert_too_old(
-		pgidem_fingerprint_request(db, NULL, 0, NULL, NULL, NULL, fingerprint),
-		"fingerprint_request()");
+			ck_assert_msg(text == NULL || strstr(text, "SELECT") == NULL ||
+							  strstr(text, "pg_catalog.now()") != NULL,
+						  "%s", text);
+		}
 }
 END_TEST
 
@@ -241,5 +230,6 @@ session_tests(void)
 	tcase_add_test(tests, a_reinstalled_or_newer_server_is_understood);
 	tcase_add_test(tests, a_busy_connection_is_refused_and_undisturbed);
 	tcase_add_test(tests, a_nonblocking_connection_works);
+	tcase_add_test(tests, every_select_reads_the_time);
 	return tests;
 }
