@@ -9,7 +9,7 @@ all: checkout payments
 checkout payments: %: $(OUT)/%
 
 $(OUT)/payments: PACKAGES = libmicrohttpd jansson
-$(OUT)/payments: pool.c pool.h reply.c reply.h
+$(OUT)/payments: old_records.c old_records.h pool.c pool.h reply.c reply.h
 
 $(OUT)/%: %.c ../build/libpgidem.a
 	mkdir -p $(OUT)
@@ -17,6 +17,6 @@ $(OUT)/%: %.c ../build/libpgidem.a
 		$(filter %.c,$^) ../build/libpgidem.a $$($(PKG_CONFIG) --cflags --libs libpq $(PACKAGES))
 
 ../build/libpgidem.a: FORCE
-	$(MAKE) -C ..
+	$(MAKE) -C .. library
 
 .PHONY: all checkout payments FORCE

@@ -22,12 +22,14 @@
 #include <microhttpd.h>
 #include <pgidem.h>
 
+#include "old_records.h"
 #include "pool.h"
 #include "reply.h"
 
 #define MAX_CALLERS 1000
 #define MAX_BODY 65536
 #define MAX_CLIENT 255
+#define PURGE_BATCH 1000
 #define NAME_CHARACTERS                                                       \
 	"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._@-"
 
@@ -70,10 +72,11 @@ static const char documentation[] =
 typedef struct Request
 {
 	struct MHD_Connection *http;
-	int key_headers;
+	char *target; /* the path and the query, as they were sent */
+	char *key_header;
+	bool lacks_memory;
 	int client_headers;
 	char client[MAX_CLIENT + 1];
-	PGresult *row; /* create_payment()'s response, once it has given one */
 	size_t length; /* of all that was sent, even past MAX_BODY */
 	char body[MAX_BODY + 1];
 } Request;
@@ -87,14 +90,6 @@ response_in(const PGresult *row)
 							 .json = PQgetvalue(row, 0, 1),
 							 .body = PQgetvalue(row, 0, 2),
 							 .body_length = PQgetlength(row, 0, 2)};
-}
-
-static enum MHD_Result
-reply_with_row(Request *request, const PGresult *row)
-{
-	pgidem_response response = response_in(row);
-
-	return reply(request->http, &response);
 }
 
 /* Log only the kind of error: the server's message might quote a request. */
@@ -117,91 +112,67 @@ call(pgidem *db, const char *sql, const Request *request, const char *argument)
 	return PQexecParams(pgidem_conn(db), sql, 2, NULL, values, NULL, NULL, 0);
 }
 
-/* The work, run only for the key's owner, in the claim's transaction. */
+/*
+ * The work, run only for the key's owner, in the claim's transaction.  The
+ * server judges the status: it stores a 201 or a 402, and a 400 frees the key.
+ */
 static pgidem_verdict
 create_payment(pgidem *db, pgidem_result *claim, void *arg)
 {
 	Request *request = arg;
-	PGresult *row = call(db, "SELECT * FROM create_payment($1, $2)", request,
-						 request->body);
-	pgidem_response response;
-	char *headers;
+	PGresult *row = NULL;
+	pgidem_error error = PGIDEM_ERR_INVALID;
+	pgidem_response response = problem_response(&bad_json);
 
-	if (pgidem_check(db, row) != PGIDEM_OK)
+	if (strlen(request->body) == request->length)
 	{
-		PQclear(row);
-		return PGIDEM_ABORT;
+		row = call(db, "SELECT * FROM create_payment($1, $2)", request,
+				   request->body);
+		error = pgidem_check(db, row);
 	}
-	PQclear(request->row);
-	request->row = row;
-
-	/* A request that was not understood leaves its key free for a fix. */
-	response = response_in(row);
-	if (response.status == MHD_HTTP_BAD_REQUEST)
-		return PGIDEM_RELEASE;
-
-	if ((response.json = headers = headers_to_store(response.json)) == NULL)
-		return PGIDEM_ABORT;
+	if (error == PGIDEM_OK)
+		response = response_in(row);
 	pgidem_respond(claim, &response);
-	free(headers);
-	return response.status < 400 ? PGIDEM_COMPLETE : PGIDEM_FAIL;
-}
+	PQclear(row);
 
-static enum MHD_Result
-answer(Request *request, const pgidem_result *result)
-{
-	pgidem_outcome outcome = pgidem_result_outcome(result);
-	long long wait = pgidem_retry_after_seconds(result);
-	char seconds[24];
-
-	if (outcome == PGIDEM_ACQUIRED)
-		return reply_with_row(request, request->row);
-	if (outcome == PGIDEM_REPLAY)
-		return replay(request->http, result);
-
-	snprintf(seconds, sizeof(seconds), "%lld", wait);
-	return refuse_with(request->http, pgidem_outcome_problem(outcome),
-					   wait > 0 ? "Retry-After" : NULL, seconds);
+	return error == PGIDEM_OK || error == PGIDEM_ERR_INVALID ||
+				   error == PGIDEM_ERR_LIMIT
+			   ? PGIDEM_COMPLETE
+			   : PGIDEM_ABORT;
 }
 
 static enum MHD_Result
 post_payment(Request *request, pgidem *db)
 {
-	const char *header = MHD_lookup_connection_value(
-		request->http, MHD_HEADER_KIND, "Idempotency-Key");
-	char key[PGIDEM_KEY_SIZE];
-	pgidem_key_status status =
-		pgidem_parse_key(header, header ? strlen(header) : 0, key);
-	pgidem_request claim = {.scope = request->client,
-							.key = key,
-							.operation = "POST /payments",
-							.json = request->body};
-	pgidem_result *result;
-	pgidem_error error;
+	/* Any body is read as JSON here, whatever its Content-Type says. */
+	pgidem_http_request http = {.scope = request->client,
+								.key_header = request->key_header,
+								.method = "POST",
+								.target = request->target,
+								.content_type = "application/json",
+								.body = request->body,
+								.body_length = request->length,
+								.operation = "POST /payments",
+								.documentation_url = DOCUMENTATION};
+	pgidem_result *answer;
+	pgidem_result *old = NULL;
+	pgidem_error error =
+		pgidem_run_http(db, &http, create_payment, request, &answer);
 	enum MHD_Result sent;
 
-	if (request->key_headers > 1)
-		status = PGIDEM_KEY_MULTIPLE;
-	if (status != PGIDEM_KEY_OK)
-		return refuse(request->http, pgidem_key_problem(status));
-	if (strlen(request->body) != request->length)
-		return refuse(request->http, &bad_json);
+	if (pgidem_result_outcome(answer) == PGIDEM_MISMATCH)
+		error = find_old_record(db, &http, pgidem_result_key(answer), &old);
 
-	error = pgidem_run(db, &claim, create_payment, request, &result);
-	if (error == PGIDEM_ERR_RELEASED)
-		return reply_with_row(request, request->row);
-
-	/* Until there is a response, only the request's JSON can be at fault. */
-	if (request->row == NULL &&
-		(error == PGIDEM_ERR_INVALID || error == PGIDEM_ERR_LIMIT))
-		return refuse(request->http, &bad_json);
 	if (error == PGIDEM_ERR_LIMIT)
-		return refuse(request->http, pgidem_response_too_large_problem());
-	if (error != PGIDEM_OK)
-		return report_error(request, error, pgidem_sqlstate(db));
-
-	sent = answer(request, result);
-	pgidem_result_free(result);
+		sent = refuse(request->http, pgidem_response_too_large_problem());
+	else if (error != PGIDEM_OK)
+		sent = report_error(request, error, pgidem_sqlstate(db));
+	else if (old != NULL)
+		sent = replay_old_record(request->http, old);
+	else
+		sent = reply_with_result(request->http, answer);
+	pgidem_result_free(old);
+	pgidem_result_free(answer);
 	return sent;
 }
 
@@ -214,7 +185,7 @@ get_payment(Request *request, pgidem *db, const char *id)
 	enum MHD_Result sent;
 
 	if (error == PGIDEM_OK)
-		sent = reply_with_row(request, row);
+		sent = reply(request->http, response_in(row));
 	else if (error == PGIDEM_ERR_INVALID)
 		sent = refuse(request->http, &not_found);
 	else
@@ -223,7 +194,23 @@ get_payment(Request *request, pgidem *db, const char *id)
 	return sent;
 }
 
-/* Count the headers that must not be repeated, and take a valid client. */
+/* Join a header's repeats with commas.  False if memory is short. */
+static bool
+append(char **joined, const char *value)
+{
+	const char *comma = *joined ? "," : "";
+	size_t length = *joined ? strlen(*joined) : 0;
+	size_t room = strlen(value) + 2;
+	char *longer = realloc(*joined, length + room);
+
+	if (longer == NULL)
+		return false;
+	snprintf(longer + length, room, "%s%s", comma, value);
+	*joined = longer;
+	return true;
+}
+
+/* Take the key's header as it is, and the client if it is valid. */
 static enum MHD_Result
 note_header(void *arg, enum MHD_ValueKind kind, const char *name,
 			const char *value)
@@ -233,7 +220,7 @@ note_header(void *arg, enum MHD_ValueKind kind, const char *name,
 
 	(void) kind;
 	if (strcasecmp(name, "Idempotency-Key") == 0)
-		request->key_headers++;
+		request->lacks_memory |= !append(&request->key_header, value);
 	else if (strcasecmp(name, "Client-Id") == 0)
 	{
 		request->client_headers++;
@@ -256,10 +243,10 @@ route(Request *request, const char *method, const char *path)
 	if (strcmp(path, DOCUMENTATION) == 0)
 		return reply(
 			request->http,
-			&(pgidem_response){.status = MHD_HTTP_OK,
-							   .json = "{\"Content-Type\": \"text/plain\"}",
-							   .body = documentation,
-							   .body_length = strlen(documentation)});
+			(pgidem_response){.status = MHD_HTTP_OK,
+							  .json = "{\"Content-Type\": \"text/plain\"}",
+							  .body = documentation,
+							  .body_length = strlen(documentation)});
 	if (!posts && strncmp(path, item, strlen(item)) != 0)
 		return refuse(request->http, &not_found);
 	if (strcmp(method, allowed) != 0)
@@ -269,6 +256,8 @@ route(Request *request, const char *method, const char *path)
 
 	MHD_get_connection_values(request->http, MHD_HEADER_KIND, note_header,
 							  request);
+	if (request->lacks_memory)
+		return MHD_NO;
 	if (request->client_headers != 1 || request->client[0] == '\0')
 		return refuse(request->http, &bad_client);
 
@@ -278,6 +267,19 @@ route(Request *request, const char *method, const char *path)
 				 : get_payment(request, db, path + strlen(item));
 	pool_return(db);
 	return sent;
+}
+
+/* Called first, with the target before libmicrohttpd takes it apart. */
+static void *
+new_request(void *unused, const char *target, struct MHD_Connection *http)
+{
+	Request *request = calloc(1, sizeof(Request));
+
+	(void) unused;
+	(void) http;
+	if (request != NULL)
+		request->target = strdup(target);
+	return request;
 }
 
 /* Called with the headers, then with each piece of the body, then once more.
@@ -292,10 +294,10 @@ receive(void *unused, struct MHD_Connection *http, const char *path,
 
 	(void) unused;
 	(void) version;
-	if (request == NULL)
+	if (request == NULL || request->target == NULL)
+		return MHD_NO;
+	if (request->http == NULL)
 	{
-		if ((*state = request = calloc(1, sizeof(Request))) == NULL)
-			return MHD_NO;
 		request->http = http;
 		declared = MHD_lookup_connection_value(http, MHD_HEADER_KIND,
 											   "Content-Length");
@@ -325,9 +327,28 @@ forget(void *unused, struct MHD_Connection *http, void **state,
 	(void) http;
 	(void) why;
 	if (request != NULL)
-		PQclear(request->row);
+	{
+		free(request->target);
+		free(request->key_header);
+	}
 	free(request);
 	*state = NULL;
+}
+
+/* Delete expired keys where the server has no worker.  Errors can wait. */
+static void
+purge(void)
+{
+	pgidem *db = pool_take();
+	bool needed = false;
+	int64_t purged = PURGE_BATCH;
+
+	if (db == NULL)
+		return;
+	pgidem_needs_purging(db, &needed);
+	while (needed && purged == PURGE_BATCH)
+		pgidem_purge(db, PURGE_BATCH, &purged);
+	pool_return(db);
 }
 
 int
@@ -338,7 +359,6 @@ main(int argc, char **argv)
 	char *end = NULL;
 	long port = argc == 2 ? strtol(argv[1], &end, 10) : -1;
 	sigset_t stop;
-	int received;
 
 	if (port < 0 || port > 65535 || end == argv[1] || *end != '\0')
 	{
@@ -348,7 +368,7 @@ main(int argc, char **argv)
 	address.sin_port = htons(port);
 	address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 
-	/* Block these first, so that the threads leave them to sigwait(). */
+	/* Block these first, so that the threads leave them to this one. */
 	sigemptyset(&stop);
 	sigaddset(&stop, SIGINT);
 	sigaddset(&stop, SIGTERM);
@@ -362,6 +382,7 @@ main(int argc, char **argv)
 		MHD_OPTION_SOCK_ADDR, &address,
 		MHD_OPTION_CONNECTION_LIMIT, MAX_CALLERS,
 		MHD_OPTION_CONNECTION_TIMEOUT, 30,
+		MHD_OPTION_URI_LOG_CALLBACK, new_request, NULL,
 		MHD_OPTION_NOTIFY_COMPLETED, forget, NULL,
 		MHD_OPTION_END);
 	/* clang-format on */
@@ -375,7 +396,9 @@ main(int argc, char **argv)
 		   MHD_get_daemon_info(server, MHD_DAEMON_INFO_BIND_PORT)->port);
 	fflush(stdout);
 
-	sigwait(&stop, &received);
+	do
+		purge();
+	while (sigtimedwait(&stop, NULL, &(struct timespec){.tv_sec = 60}) < 0);
 	MHD_stop_daemon(server);
 	pool_close();
 	return 0;

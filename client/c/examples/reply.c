@@ -4,15 +4,17 @@
  */
 #include <string.h>
 
-#include <jansson.h>
-
 #include "reply.h"
 
+#define PROBLEM_HEADERS                                                       \
+	"{\"Content-Type\": \"" PGIDEM_PROBLEM_CONTENT_TYPE "\","                 \
+	" \"Link\": \"<" DOCUMENTATION ">; rel=\\\"describedby\\\"\"}"
+
 /*
- * Takes over headers.  One that cannot be sent is left out: the payment is
- * committed by now, and its caller must hear of it.
+ * A header that cannot be sent is left out: the payment is committed by now,
+ * and its caller must hear of it.
  */
-static enum MHD_Result
+enum MHD_Result
 send_response(struct MHD_Connection *http, int status, json_t *headers,
 			  const void *body, size_t length)
 {
@@ -42,67 +44,38 @@ send_response(struct MHD_Connection *http, int status, json_t *headers,
 	return sent;
 }
 
-/*
- * This service stores its headers as the result itself.  The middlewares, and
- * keys imported for them, have them under "headers".
- */
-static json_t *
-replayed_headers(const char *result)
+enum MHD_Result
+reply(struct MHD_Connection *http, pgidem_response response)
 {
-	json_t *stored = json_loads(result ? result : "{}", JSON_DECODE_ANY, NULL);
-	json_t *nested = json_object_get(stored, "headers");
-	json_t *headers = json_is_object(nested) ? nested : stored;
-	json_t *kept = json_object();
-	const char *name;
-	json_t *value;
-
-	json_object_foreach(headers, name, value)
-	{
-		if (pgidem_header_is_replayed(name))
-			json_object_set(kept, name, value);
-	}
-	json_decref(stored);
-	return kept;
-}
-
-char *
-headers_to_store(const char *headers)
-{
-	json_t *kept = replayed_headers(headers);
-	char *text = json_dumps(kept, JSON_COMPACT);
-
-	json_decref(kept);
-	return text;
+	return send_response(http, response.status,
+						 json_loads(response.json, 0, NULL), response.body,
+						 response.body_length);
 }
 
 enum MHD_Result
-reply(struct MHD_Connection *http, const pgidem_response *response)
+reply_with_result(struct MHD_Connection *http, const pgidem_result *result)
 {
-	return send_response(http, response->status,
-						 json_loads(response->json, 0, NULL), response->body,
-						 response->body_length);
+	pgidem_response response = {.status = pgidem_result_status(result),
+								.json = pgidem_result_json(result)};
+
+	response.body = pgidem_result_body(result, &response.body_length);
+	return reply(http, response);
 }
 
-enum MHD_Result
-replay(struct MHD_Connection *http, const pgidem_result *result)
+pgidem_response
+problem_response(const pgidem_problem *problem)
 {
-	json_t *headers = replayed_headers(pgidem_result_json(result));
-	int status = pgidem_result_status(result);
-	size_t length;
-	const void *body = pgidem_result_body(result, &length);
-
-	json_object_set_new(headers, "Idempotent-Replayed", json_string("true"));
-	return send_response(http, status ? status : MHD_HTTP_OK, headers, body,
-						 length);
+	return (pgidem_response){.status = problem->status,
+							 .json = PROBLEM_HEADERS,
+							 .body = problem->body,
+							 .body_length = strlen(problem->body)};
 }
 
 enum MHD_Result
 refuse_with(struct MHD_Connection *http, const pgidem_problem *problem,
 			const char *name, const char *value)
 {
-	json_t *headers =
-		json_pack("{ss ss}", "Content-Type", PGIDEM_PROBLEM_CONTENT_TYPE,
-				  "Link", "<" DOCUMENTATION ">; rel=\"describedby\"");
+	json_t *headers = json_loads(PROBLEM_HEADERS, 0, NULL);
 	char body[512];
 
 	if (name != NULL)

@@ -1,6 +1,6 @@
 /*
  * reply.h
- *		Sending responses, replays and problems with libmicrohttpd.
+ *		Sending responses and problems with libmicrohttpd.
  *
  * Headers are a JSON object, with a string or an array of strings for each
  * name.
@@ -8,19 +8,27 @@
 #ifndef REPLY_H
 #define REPLY_H
 
+#include <jansson.h>
 #include <microhttpd.h>
 #include <pgidem.h>
 
 /* The page that every problem links to. */
 #define DOCUMENTATION "/idempotency"
 
-/* Sends a response whose json is its headers. */
-enum MHD_Result reply(struct MHD_Connection *http,
-					  const pgidem_response *response);
+/* Sends a response, and takes over its headers. */
+enum MHD_Result send_response(struct MHD_Connection *http, int status,
+							  json_t *headers, const void *body,
+							  size_t length);
 
-/* Sends what is stored for a key whose outcome is PGIDEM_REPLAY. */
-enum MHD_Result replay(struct MHD_Connection *http,
-					   const pgidem_result *result);
+/* Sends a response whose json is its headers. */
+enum MHD_Result reply(struct MHD_Connection *http, pgidem_response response);
+
+/* Sends what pgidem_run_http() gave. */
+enum MHD_Result reply_with_result(struct MHD_Connection *http,
+								  const pgidem_result *result);
+
+/* A problem as a response, for pgidem_respond(). */
+pgidem_response problem_response(const pgidem_problem *problem);
 
 /* Sends a problem, and one more header unless name is NULL. */
 enum MHD_Result refuse_with(struct MHD_Connection *http,
@@ -28,9 +36,5 @@ enum MHD_Result refuse_with(struct MHD_Connection *http,
 							const char *value);
 enum MHD_Result refuse(struct MHD_Connection *http,
 					   const pgidem_problem *problem);
-
-/* The headers that belong in a replay, to be freed; NULL if memory is short.
- */
-char *headers_to_store(const char *headers);
 
 #endif /* REPLY_H */

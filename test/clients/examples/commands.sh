@@ -52,8 +52,10 @@ find_postmaster() {
 
 output=$(make -s --no-print-directory demo 2>&1) && status=0 || status=$?
 report "$status" 'make demo' "$output"
-is "$(sed -n '/^A customer/,$p' <<<"$output")" "$(cat test/clients/examples/demo.out)" \
+is "$(sed -n '/^A customer/,/ orders paid/p' <<<"$output")" "$(cat test/clients/examples/demo.out)" \
 	'it prints each outcome, and counts the charges'
+is "$(sed -n '/^ok /,$p' <<<"$output" | sed -E 's/:[0-9]+/:8080/')" "$(code_in docs/pgidem.md text | sed '/protected\.$/q')" \
+	'it ends with pgidem check, as the manual shows it'
 is "$(ls -A "$TMPDIR")" '' 'it leaves no files'
 
 # Printing into a pipe that is all but full, the demo waits for our Ctrl-C.
@@ -67,16 +69,17 @@ interrupt 'make demo'
 
 : >"$work/output"
 start "$work/output" serve PORT=0
-wait_for has_printed '/ID'
+wait_for has_printed ' check '
 find_postmaster
 mapfile -t hints < <(sed -n 's/^  curl /curl -s --noproxy 127.0.0.1 /p' "$work/output")
 first=$(bash -c "${hints[0]}")
 like "$first" '^HTTP/1.1 201' 'the first line that make serve prints pays'
-like "$(bash -c "${hints[0]}")" 'Idempotent-Replayed: true' 'and then replays'
+like "$(bash -c "${hints[0]}")" 'idempotent-replayed: true' 'and then replays'
 like "$(bash -c "${hints[1]}")" '^HTTP/1.1 422' 'the second is a mismatch'
 like "$(bash -c "${hints[2]}")" '^HTTP/1.1 402' 'the third is declined'
 id=$(tail -n 1 <<<"$first" | jq -r .id)
-like "$(bash -c "${hints[3]/\/ID//$id}")" '^HTTP/1.1 200.*149.99' 'the last reads the payment'
+like "$(bash -c "${hints[3]/\/ID//$id}")" '^HTTP/1.1 200.*149.99' 'the fourth reads the payment'
+like "$(bash -c "$(grep ' check ' "$work/output")")" 'is protected\.$' 'and the last is a check that passes'
 interrupt 'make serve'
 
 done_testing

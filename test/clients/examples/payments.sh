@@ -30,7 +30,7 @@ request() {
 	status=$(curl -s --noproxy 127.0.0.1 -m 180 -D "$into/headers" -o "$into/body" \
 		-w '%{http_code}' "${url[$1]}$2" "${@:3}") || true
 	[[ $status != [45]* ]] || status+=" $(jq -r .code "$into/body")"
-	if grep -qs '^Idempotent-Replayed: true' "$into/headers"; then
+	if grep -qsi '^Idempotent-Replayed: true' "$into/headers"; then
 		status+=' replayed'
 	fi
 	echo "$status"
@@ -43,12 +43,12 @@ pay() {
 }
 
 header() {
-	sed -n "s/^$1: \(.*\)\r/\1/p" "$work/headers"
+	sed -n "s/^$1: \(.*\)\r/\1/Ip" "$work/headers"
 }
 
 # The last response, less what may differ in a replay.
 response() {
-	grep -v '^Date:\|^Idempotent-Replayed:' "$work/headers" | sort
+	sed 's/^[^:]*:/\L&/' "$work/headers" | grep -v '^date:\|^idempotent-replayed:' | sort
 	cat "$work/body"
 }
 
@@ -86,6 +86,8 @@ test_replay() {
 		'JSON spelled another way is the same request'
 	is "$(pay a order-1 '{"amount": 15, "currency": "EUR"}')" '422 mismatch' 'another amount is not'
 	is "$(header Content-Type)" application/problem+json 'problems have their media type'
+	is "$(request a '/payments?v=2' -H 'Client-Id: shop' -H 'Idempotency-Key: order-1' -d "$payment")" \
+		'422 mismatch' 'nor is another query'
 	is "$(charges)" 1 'all that made one charge'
 
 	is "$(request b "$location" -H 'Client-Id: shop')" 200 'GET reads the payment'
@@ -109,6 +111,7 @@ test_bad_requests() {
 
 	like "$(request "${post[@]}")" '^400 .*missing' 'no key'
 	like "$(pay a '""')" '^400 .*empty' 'an empty key'
+	like "$(pay a $'caf\xe9')" '^400 .*not_ascii' 'a key that is not even UTF-8'
 	like "$(pay a '"open')" '^400 .*malformed' 'an unclosed quote'
 	like "$(pay a "$(printf 'k%.0s' {1..256})")" '^400 .*long' 'a key of 256 bytes'
 	like "$(request "${post[@]}" -H 'Idempotency-Key: x' -H 'idempotency-key: y')" \
@@ -156,12 +159,12 @@ test_headers() {
 	local client=headers original
 	original=$(sql "SELECT pg_get_functiondef('payment_response'::regproc)")
 
-	respond_with '{"Set-Cookie": "id=1", "Link": ["</a>", "</b>"], "X-Split": "a\r\nX-Injected: 1", "X-Odd": 1}'
+	respond_with '{"Set-Cookie": "id=1", "Authorization": "id=1", "Link": ["</a>", "</b>"], "X-Split": "a\r\nX-Injected: 1", "X-Odd": 1}'
 	is "$(pay a k) $(header Set-Cookie) $(header Link | xargs)" '201 id=1 </a> </b>' \
 		'a first answer has its cookie, and each value of a header'
-	is "$(pay b k) $(header Set-Cookie)$(header X-Injected)$(header Link | xargs)" '201 replayed </a> </b>' \
-		'a replay has no cookie'
-	is "$(sql "SELECT result ? 'Set-Cookie' FROM idempotency.inspect('headers', 'k')")" f 'and none is stored'
+	is "$(pay b k) $(header Set-Cookie)$(header Authorization)$(header X-Injected)$(header Link | xargs)" '201 replayed </a> </b>' \
+		'a replay has no cookie, and no credentials'
+	is "$(sql "SELECT result::text ~ 'id=1' FROM idempotency.inspect('headers', 'k')")" f 'and none is stored'
 
 	respond_with '{}' "repeat('x', 16 * 1024 * 1024 + 1)"
 	is "$(pay a large) $(charges)" '500 response_too_large 1' 'a response too large to store undoes its payment'
@@ -171,8 +174,8 @@ test_headers() {
 
 	sql "SELECT idempotency.import_key('headers', 'imported', NULL, 'POST /payments', any_payload => true,
 			result => '{\"headers\": {\"location\": \"/a\", \"set-cookie\": \"id=1\"}}');
-		SELECT idempotency.claim('headers', 'leased', idempotency.fingerprint('$payment'), 'POST /payments',
-			lease => '1 h')" >/dev/null
+		SELECT idempotency.claim('headers', 'leased', idempotency.fingerprint_request('$payment', 'application/json', '/payments'),
+			'POST /payments', lease => '1 h')" >/dev/null
 	is "$(pay a imported) $(header location)$(header set-cookie)" '200 replayed /a' 'an imported key is replayed'
 	is "$(pay a leased) $(header Retry-After)" '409 in_progress 5' 'Retry-After is not the whole lease'
 }
@@ -187,14 +190,25 @@ test_documentation() {
 	like "$(request a /idempotency) $(cat "$work/body")" '^200 .*expires' 'which says when keys expire'
 }
 
-test_records_of_1_0() {
-	local client=old
-	psql -Xq -v ON_ERROR_STOP=1 -f test/clients/examples/stored-by-1.0.sql
-	is "$(pay a paid) $(header Content-Type)" '201 replayed application/json' 'what 1.0 stored is replayed'
-	is "$(header Location)" "/payments/$(jq -r .id "$work/body")" 'with its headers and body'
-	is "$(pay a declined '{"amount": 5, "currency": "EUR", "card": "declined"}')" '402 card_declined replayed' \
-		'and so is its refusal'
-	is "$(pay a paid '{}') $(charges)" '422 mismatch 0' 'under the same fingerprints'
+# The headers and the body that are stored for a key, as "response" prints them.
+stored() {
+	sql "SELECT concat(lower(h.key), ': ', value, E'\r') FROM idempotency.inspect('$client', '$1'), jsonb_each_text(result) h ORDER BY 1;
+		SELECT convert_from(body, 'UTF8') FROM idempotency.inspect('$client', '$1')"
+}
+
+replayed() {
+	response | grep -v $'^HTTP/\\|^content-length:\\|^\r$'
+}
+
+test_old_records() {
+	local client
+	psql -Xq -v ON_ERROR_STOP=1 -f test/clients/examples/stored-before.sql
+	for client in 1.0 1.1; do
+		is "$(pay a paid) $(replayed)" "201 replayed $(stored paid)" "what $client stored is replayed whole"
+		is "$(pay a declined '{"card": "declined", "amount": 5.0, "currency": "EUR"}') $(replayed)" \
+			"402 card_declined replayed $(stored declined)" 'and so is its refusal'
+		is "$(pay a paid '{}') $(pay a paid '{') $(charges)" '422 mismatch 422 mismatch 0' 'but not to another request'
+	done
 }
 
 # Sends a GET on each open socket, and prints how many are answered.
@@ -314,14 +328,16 @@ sql "$(cat client/c/examples/payments.sql)
 	CREATE ROLE service LOGIN;
 	GRANT SELECT, INSERT ON payments TO service;
 	SELECT idempotency.grant_access('service', 'application')" >/dev/null
+sql "SELECT FROM idempotency.first_time('expired', 'k', ttl => '1 microsecond')"
 start a
 start b
+succeeds 'with no worker, it purges' wait_for sql_is_true 'SELECT count(*) = 0 FROM idempotency.idempotency_keys'
 
 test_replay
 test_bad_requests
 test_headers
 test_documentation
-test_records_of_1_0
+test_old_records
 test_keep_alive
 test_full_pool
 test_concurrent_duplicates
