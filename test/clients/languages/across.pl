@@ -209,6 +209,7 @@ stored_by_middleware($_) for @MIDDLEWARE;
 
 my $by_example = post('example', '/payments', 'example', json($CANONICAL));
 is($by_example->{status}, 201, 'the C example stores');
+hand_over('example', 'POST /payments', sprintf q{'\x%s'}, sha256_hex($CANONICAL));
 all_get('  the clients replay it',
 	{ %{$by_example}{qw(status body)} }, status_and_body(by_client('example')), @CLIENTS);
 hand_over('example', 'POST', "idempotency.fingerprint_request('1', 'application/json', '/transaction')");
