@@ -13,7 +13,6 @@ import java.sql.Statement;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Set;
-import java.util.regex.Pattern;
 
 /**
  * The work's view of our transaction.
@@ -29,10 +28,6 @@ final class Guard {
             Statement.class, PreparedStatement.class, CallableStatement.class, ResultSet.class, DatabaseMetaData.class);
 
     private static final Set<String> OTHER_WRITES = Set.of("setSavepoint", "insertRow", "updateRow", "deleteRow");
-    private static final Pattern ENDS_TRANSACTION = Pattern.compile(
-            "(?:[\\s;]++|--[^\\n]*+|/\\*.*?\\*/)*+"
-            + "(?:commit|end|abort|prepare\\s+transaction|rollback(?!\\s+(?:work\\s+|transaction\\s+)?to\\b))\\b",
-            Pattern.CASE_INSENSITIVE | Pattern.DOTALL);
 
     private final Session session;
     private final Handle given;
@@ -175,7 +170,7 @@ final class Guard {
 
             boolean runs = name.startsWith("execute") || OTHER_WRITES.contains(name);
             if (first instanceof String sql && (runs || name.startsWith("prepare") || name.equals("addBatch"))) {
-                ended |= ENDS_TRANSACTION.matcher(sql).lookingAt();
+                ended |= TransactionControl.endsTransaction(sql);
             }
             if (runs || ended) {
                 verifyAlive();

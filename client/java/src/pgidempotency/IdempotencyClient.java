@@ -221,7 +221,8 @@ public final class IdempotencyClient {
      */
     public <E extends Exception> List<Reconciled> reconcile(ReconcileOptions options, Work<DoubtfulKey, E> settle)
             throws SQLException, E {
-        return Reconciler.reconcile(this, options, requireNonNull(settle, "settle"));
+        // The level reconciler may not purge.
+        return Reconciler.reconcile(withPurging(false), options, requireNonNull(settle, "settle"));
     }
 
     /** What happened to a request. It is empty if the key is unknown or has expired. */

@@ -190,7 +190,13 @@ final class ExternalTest extends Fixture {
                     key, name, name.equals("foreign") ? "POST" : key);
             await(() -> client.inspect(key, name).orElseThrow().inDoubt());
         }
-        List<Reconciled> done = client.reconcile(ReconcileOptions.operation(key).lease(SHORT), doubtful -> {
+        query(OBSERVER, "CREATE ROLE settler LOGIN PASSWORD 'test'; GRANT INSERT ON payments TO settler;"
+                + " SELECT idempotency.grant_access('settler', 'reconciler')");
+        PGSimpleDataSource settler = server();
+        settler.setUser("settler");
+        settler.setPassword("test");
+        IdempotencyClient reconciler = IdempotencyClient.of(settler);
+        List<Reconciled> done = reconciler.reconcile(ReconcileOptions.operation(key).lease(SHORT), doubtful -> {
             if (doubtful.key().equals("nothing")) {
                 doubtful.attempt().release();
             }

@@ -1,3 +1,5 @@
+import static org.junit.jupiter.api.Assertions.assertThrows;
+
 import com.zaxxer.hikari.HikariDataSource;
 import jakarta.servlet.Filter;
 import jakarta.servlet.MultipartConfigElement;
@@ -75,6 +77,10 @@ final class TestApplication {
         hikari.setMaximumPoolSize(4);
         boolean spring = arguments[0].equals("spring");
         DataSource pool = spring ? hikari : new JoiningDataSource(hikari);
+        if (!spring) {
+            assertThrows(IllegalArgumentException.class, () -> routes(hikari).get("/transaction").build(),
+                    "nothing would join a bare pool");
+        }
 
         Tomcat tomcat = tomcat();
         Context context = tomcat.addContext("", null);

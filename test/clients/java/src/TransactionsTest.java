@@ -172,6 +172,7 @@ final class TransactionsTest extends Fixture {
                 tx -> query(tx, " /* one */ -- two\n; end"),
                 tx -> tx.createStatement().addBatch("Rollback And Chain"),
                 tx -> query(tx, "SELECT 1; ROLLBACK"),
+                tx -> query(tx, "BEGIN; SELECT ';', E'\\'', $$'$$ AS \"'\"; /* ' */ COMMIT"),
                 tx -> tx.createStatement().executeQuery("SELECT").getStatement().getConnection().commit(),
                 tx -> tx.getMetaData().getConnection().unwrap(Connection.class).commit(),
                 tx -> tx.unwrap(BaseConnection.class).rollback());
@@ -193,9 +194,20 @@ final class TransactionsTest extends Fixture {
         assertCommitted(null, null);
     }
 
+    @ParameterizedTest
+    @ValueSource(strings = {"SELECT '; COMMIT', E'\\'; END' AS \"; END\" -- ; END", "DO $x$ BEGIN PERFORM 1; END $x$",
+        "SELECT 1 /* ; ABORT */; SELECT 2", "CREATE FUNCTION pg_temp.one() RETURNS integer BEGIN ATOMIC SELECT 1; END"})
+    void allowsWhatOnlyLooksLikeAnEnding(String sql) throws SQLException {
+        client.once(request(), tx -> {
+            query(tx, sql);
+            return pay(tx);
+        });
+        assertCommitted("completed", "paid");
+    }
+
     static Stream<Action<SQLException>> spoilings() {
         return Stream.of(
-                tx -> query(tx, "SELECT 1; ROLLBACK AND CHAIN"),
+                tx -> query(tx.unwrap(BaseConnection.class), "ROLLBACK AND CHAIN"),
                 tx -> assertThrows(PSQLException.class, () -> query(tx, "SELECT 1 / 0")),
                 tx -> {
                     tx.setAutoCommit(false);
