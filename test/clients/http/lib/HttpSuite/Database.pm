@@ -44,9 +44,9 @@ sub sql($query, @values)
 }
 
 # Waits until $condition returns something true, and returns that.
-sub eventually($what, $condition)
+sub eventually($what, $condition, $seconds = $PATIENCE)
 {
-	my $deadline = time + $PATIENCE;
+	my $deadline = time + $seconds;
 	while (time < $deadline)
 	{
 		my $value = $condition->();

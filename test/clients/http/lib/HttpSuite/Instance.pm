@@ -54,7 +54,8 @@ sub url($self)
 		sub {
 			die "the application ended:\n", $self->output, "\n" unless $self->is_running;
 			return $self->output =~ m{Listening on (http://127\.0\.0\.1:\d+)\r?\n} && $1;
-		});
+		},
+		120);
 }
 
 # The most memory that its processes have held, in MB.
