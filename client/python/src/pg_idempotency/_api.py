@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ._concurrency import drive
+from ._concurrency import call, drive
+from ._reserve import innermost_work, step_out
 from ._sources import Source, source_of
 
 P = ParamSpec("P")
@@ -29,3 +30,8 @@ def awaiting(
         return await core(source_of(db, True), *args, **kwargs)
 
     return wrapper
+
+
+async def run_outside(is_async: bool, work: Callable[[], Any]) -> Any:
+    context = innermost_work(is_async)
+    return await (step_out(context, work) if context else call(is_async, work))

@@ -6,15 +6,38 @@ else, or would be quoted in its log.
 
 import json
 import re
-from collections.abc import Callable
-from datetime import timedelta
+from collections.abc import Callable, Sequence
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 from uuid import UUID
 
 from ._errors import InvalidArgumentError
-from ._values import Response
+from ._values import Id, Response
 
-_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+def _as_text(value: object) -> str:
+    """As a JSON number, a Decimal would lose digits to whoever reads it as a float."""
+    if isinstance(value, UUID | Decimal):
+        return str(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _as_canonical_text(value: object) -> str:
+    """Equal values must make equal fingerprints, however they are spelled."""
+    if isinstance(value, Decimal) and value.is_finite():
+        value = value.normalize(Context(prec=MAX_PREC))
+    elif isinstance(value, datetime) and value.utcoffset() is not None:
+        value = value.astimezone(timezone.utc)
+    return _as_text(value)
+
+
+_encode, _encode_payload = (
+    json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=default).encode
+    for default in (_as_text, _as_canonical_text)
+)
 # Group 1 is an escape that JSON allows and jsonb refuses.
 _ESCAPES = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\(u0000|ud[89a-f])|\\.", re.IGNORECASE)
 
@@ -43,11 +66,11 @@ def _storable(name: str, text: str) -> str:
     return text
 
 
-def as_json(name: str, value: object) -> str | None:
+def as_json(name: str, value: object, encode: Callable[[object], str] = _encode) -> str | None:
     if value is None:
         return None
     try:
-        text = _encode(value)
+        text = encode(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidArgumentError(f"{name} cannot be written as JSON: {error}") from None
     return _storable(name, text)
@@ -56,7 +79,7 @@ def as_json(name: str, value: object) -> str | None:
 def as_payload(payload: object) -> str | None:
     """Text and bytes are JSON already, so that no number is rounded on the way."""
     if not isinstance(payload, str | bytes | bytearray | memoryview):
-        return as_json("payload", payload)
+        return as_json("payload", payload, _encode_payload)
     try:
         text = (payload if isinstance(payload, str) else str(payload, "utf-8")).removeprefix(
             "\ufeff"
@@ -67,22 +90,52 @@ def as_payload(payload: object) -> str | None:
     return _storable("payload", text)
 
 
-def as_stored(response: object) -> Response:
-    """The work's response with its body as bytes, and its result as JSON text."""
+def as_stored(response: object) -> dict[str, Any]:
+    """The work's response, as the arguments of complete or fail."""
     if response is None:
-        return Response()
+        response = Response()
     if not isinstance(response, Response):
         raise InvalidArgumentError(
             f"the work must return a pg_idempotency.Response or None, not {type(response).__name__}"
         )
-    body = response.body
+    status, body, result, failed = response.status, response.body, response.result, response.failed
+    if not isinstance(status, int | None):
+        raise InvalidArgumentError("status must be an integer")
+    if response.json is not None or response.headers is not None:
+        if result is not None or not (response.json is None or body is None):
+            raise InvalidArgumentError("a Response has either result, or json, or body and headers")
+        headers = {name.lower(): value for name, value in (response.headers or {}).items()}
+        if response.json is not None:
+            body = as_json("json", response.json)
+            headers.setdefault("content-type", "application/json")
+        result, failed = {"headers": headers}, failed or (status or 0) >= 400
     if isinstance(body, str):
         body = body.encode()
-    elif isinstance(body, bytearray | memoryview):
-        body = bytes(body)
-    elif not (body is None or isinstance(body, bytes)):
+    elif not isinstance(body, bytes | bytearray | memoryview | None):
         raise InvalidArgumentError("body must be bytes or text: pass other values as result")
-    return Response(response.status, body, as_json("result", response.result), response.failed)
+    body = None if body is None else bytes(body)
+    return {"status": status, "body": body, "result": as_json("result", result), "failed": failed}
+
+
+def as_members(ignore: Sequence[str]) -> list[str]:
+    """Names at the top of a payload, which may be written as JSON Pointers."""
+    if isinstance(ignore, str) or not all(isinstance(name, str) for name in ignore):
+        raise InvalidArgumentError('ignore must be a list of names, as in ["sent_at"]')
+    if any(name.startswith("/") and "/" in name[1:] for name in ignore):
+        raise InvalidArgumentError("ignore reaches only the top level of a call's payload")
+    return [
+        name[1:].replace("~1", "/").replace("~0", "~") if name.startswith("/") else name
+        for name in ignore
+    ]
+
+
+def as_request(scope: Id, key: Id, subject: Id | None = None, **more: Any) -> dict[str, Any]:
+    return {
+        "scope": as_id("scope", scope),
+        "key": as_id("key", key),
+        "subject": None if subject is None else as_id("subject", subject),
+        **more,
+    }
 
 
 def check_function(name: str, value: Callable[..., Any]) -> None:

@@ -5,6 +5,9 @@ resolve().  With a blocking driver nothing ever suspends, so drive() needs no ev
 """
 
 import asyncio
+import contextvars
+import math
+import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,8 +17,6 @@ from ._errors import InvalidArgumentError
 
 T = TypeVar("T")
 Action = Callable[[], Coroutine[Any, Any, None]]
-
-_MOMENT = 0.05
 
 # The event loop holds its tasks only weakly.
 _tasks: set[asyncio.Task[Any]] = set()
@@ -35,9 +36,9 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("a blocking call was suspended")
 
 
-async def call(is_async: bool, work: Callable[[Any], Any], argument: object) -> Any:
+async def call(is_async: bool, work: Callable[..., Any], *arguments: object) -> Any:
     """Calls a function of the application's."""
-    value = work(argument)
+    value = work(*arguments)
     if not hasattr(value, "__await__"):
         return value
     if is_async:
@@ -58,56 +59,77 @@ def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return task
 
 
-def later(is_async: bool, seconds: float, action: Action) -> asyncio.TimerHandle | threading.Timer:
-    """Runs an action beside the caller, unless that cancels it first."""
-    if is_async:
-        return asyncio.get_running_loop().call_later(seconds, lambda: spawn(action()))
-    timer = threading.Timer(seconds, lambda: drive(action()))
-    timer.daemon = True
-    timer.start()
-    return timer
+class Slots:
+    """A semaphore, for tasks or for threads."""
 
+    def __init__(self, is_async: bool, count: int = 1) -> None:
+        self.semaphore = (asyncio.Semaphore if is_async else threading.Semaphore)(count)
 
-class TimedOut(Exception):
-    def __str__(self) -> str:
-        return "the handler outlived its timeout"
-
-
-async def within(
-    is_async: bool, seconds: float, work: Callable[[], Coroutine[Any, Any, T]], interrupt: Action
-) -> T:
-    """Runs `interrupt` and raises TimedOut if the work takes too long.
-
-    Async work is cancelled.  A thread cannot be, so there the error waits for the work.
-    """
-    if is_async:
-        task = spawn(work())
+    async def acquire(self, timeout: float | None = None) -> bool:
+        if isinstance(self.semaphore, threading.Semaphore):
+            return self.semaphore.acquire(timeout=timeout)
         try:
-            await asyncio.wait([task], timeout=seconds)
-            if task.done():
-                return task.result()
-            # The interrupt comes first, and gets a moment to end the work's statement.  Or
-            # psycopg would send a cancel request too, and two at once crash PgBouncer 1.18.
-            await interrupt()
-            await asyncio.wait([task], timeout=_MOMENT)
-        finally:
-            if not (task.cancel() or task.cancelled()):
-                task.exception()  # or asyncio would log it as never retrieved
-        raise TimedOut
+            return await asyncio.wait_for(self.semaphore.acquire(), timeout)
+        except asyncio.TimeoutError:
+            return False
 
-    finished = threading.Lock()  # whoever takes it first has won
+    def release(self) -> None:
+        self.semaphore.release()
 
-    def expire() -> None:
-        if finished.acquire(blocking=False):
-            drive(interrupt())
+    async def __aenter__(self) -> None:
+        await self.acquire()
 
-    timer = threading.Timer(seconds, expire)
-    timer.daemon = True
-    timer.start()
-    try:
-        return await work()
-    finally:
-        timer.cancel()
-        if not finished.acquire(blocking=False):
-            timer.join()
-            raise TimedOut
+    async def __aexit__(self, *_: object) -> None:
+        self.release()
+
+
+def later(is_async: bool, seconds: float, action: Action) -> Callable[[], object]:
+    """Runs an action beside the caller, in a context of its own.  Returns what cancels it."""
+    if not is_async:
+        return _alarms.add(seconds, action)
+    loop = asyncio.get_running_loop()
+    return loop.call_later(seconds, lambda: spawn(action()), context=contextvars.Context()).cancel
+
+
+class _Alarms:
+    """Timers for blocking code.  Few ever fire, so they wait in one thread."""
+
+    def __init__(self) -> None:
+        self.reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self.changed = threading.Condition()
+        self.due: dict[object, tuple[float, Action]] = {}
+        self.wake: float | None = None
+
+    def add(self, seconds: float, action: Action) -> Callable[[], object]:
+        ticket, when = object(), time.monotonic() + seconds
+        with self.changed:
+            self.due[ticket] = when, action
+            if self.wake is None:
+                self.wake = math.inf
+                self._start(self._watch)
+            elif when < self.wake:
+                self.changed.notify()
+        return lambda: self.due.pop(ticket, None)
+
+    def _watch(self) -> None:
+        with self.changed:
+            while True:
+                now, self.wake = time.monotonic(), math.inf
+                for ticket, (when, action) in self.due.copy().items():
+                    if when > now:
+                        self.wake = min(self.wake, when)
+                    elif self.due.pop(ticket, None):
+                        self._start(drive, action())
+                self.changed.wait(min(self.wake - now, 3600))
+
+    @staticmethod
+    def _start(function: Callable[..., object], *arguments: object) -> None:
+        run = contextvars.Context().run
+        threading.Thread(None, run, "pg_idempotency", (function, *arguments), daemon=True).start()
+
+
+_alarms = _Alarms()

@@ -4,6 +4,8 @@ What the work raises is passed on as it is.  So is any error of the server's tha
 class here, such as a missing privilege or a deferred constraint that fails at COMMIT.
 """
 
+from typing import Any
+
 
 class IdempotencyError(Exception):
     """The base of them all.  `sqlstate` is set if the server raised it."""
@@ -42,7 +44,7 @@ class LeaseLostError(IdempotencyError):
 
 
 class UnfinishedError(IdempotencyError):
-    """first_time found the key running or in doubt.  Do not acknowledge the message."""
+    """The key is running or in doubt.  Do not acknowledge the message."""
 
 
 class MismatchError(IdempotencyError):
@@ -54,10 +56,10 @@ class NotInstalledError(IdempotencyError):
 
 
 class UpdateRequiredError(IdempotencyError):
-    """The database has a release that is too old for this call."""
+    """The database has a release that is too old for this package."""
 
 
-BY_SQLSTATE: dict[str, type[IdempotencyError]] = {
+_BY_SQLSTATE: dict[str, type[IdempotencyError]] = {
     "ID001": LeaseLostError,
     "ID002": LeaseLostError,
     "ID003": UnfinishedError,
@@ -72,11 +74,37 @@ ALREADY_RECORDED = "ID005"
 NO_SUCH_STATEMENT = "26000"
 
 
-def sqlstate_of(error: BaseException) -> str | None:
-    """An ORM wraps the driver's error in one of its own."""
-    return getattr(error, "sqlstate", None) or getattr(error.__cause__, "sqlstate", None)
+def sqlstate_of(error: BaseException | None) -> str | None:
+    """psycopg 2 has a name of its own for it, and an ORM wraps the driver's error."""
+    for it in (error, error and error.__cause__):
+        if code := getattr(it, "sqlstate", None) or getattr(it, "pgcode", None):
+            return str(code)
+    return None
 
 
 def is_transient(error: BaseException) -> bool:
     """Whether the same transaction may succeed if it is run again."""
     return sqlstate_of(error) in ("40001", "40P01", NO_SUCH_STATEMENT)
+
+
+def translate(error: Exception) -> Exception:
+    """Our class for what the server said to one of our statements, if we have one."""
+    sqlstate = sqlstate_of(error)
+    if sqlstate is None:
+        return error
+    # The detail and the context are left out, as they may quote data.
+    diag: Any = getattr(error, "diag", None) or error.__cause__
+    if hasattr(diag, "message_primary"):
+        text, hint, position = diag.message_primary, diag.message_hint, diag.statement_position
+    else:  # asyncpg
+        text, hint, position = diag.message, diag.hint, diag.position
+    if position and sqlstate == "3F000":
+        return NotInstalledError(
+            "pg_idempotency is not installed in this database: call install(db)", sqlstate
+        )
+    if position and sqlstate == "42883":
+        return UpdateRequiredError(
+            "the database has an older pg_idempotency: call install(db, update=True)", sqlstate
+        )
+    kind = _BY_SQLSTATE.get(sqlstate)
+    return kind(f"{text}. {hint}" if hint else text, sqlstate) if kind else error

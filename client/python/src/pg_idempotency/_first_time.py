@@ -1,56 +1,55 @@
 """For consumers of queues and webhooks, which have no response to store."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from psycopg import IsolationLevel
-
-from ._arguments import as_id, as_payload, check_function
-from ._claims import OF_PAYLOAD, request
+from ._arguments import as_id, as_members, as_payload, as_request, check_function
+from ._context import Context
 from ._errors import InvalidArgumentError, MismatchError, TransactionStateError, UnfinishedError
-from ._sources import Source, pool_seconds
-from ._transaction import RETRIES, Transaction, Values, transact
+from ._once import FINGERPRINT
+from ._records import purge_soon
+from ._sources import Source
+from ._statements import Query, Statement
+from ._transaction import RETRIES, Transaction, transact
 from ._values import Hook, Id, Outcome, report
-from ._wire import Row, Statement
 
-_WAIT = timedelta(seconds=5)
+WAIT = timedelta(seconds=5)
 
-# Both have a row for each key that is new.
+# Both give the position, from 1, of each key that is new.
 _FIRST_TIME = Statement(
-    f"""SELECT 1 FROM idempotency.first_time({{scope:text}}, {{key:text}}, {OF_PAYLOAD},
-        {{operation:text}}, {{ttl:interval}}, {{wait:interval}}) is_new WHERE is_new"""
+    "is_new::int",
+    f"""idempotency.first_time({{scope:text}}, {{key:text}}, {FINGERPRINT},
+        {{operation:text}}, {{ttl:interval}}, {{wait:interval}}) is_new""",
 )
 _BATCH = Statement(
-    """SELECT ordinal FROM idempotency.first_time_batch({scope:text}, {keys:text[]},
+    "ordinal",
+    """idempotency.first_time_batch({scope:text}, {keys:text[]},
         ARRAY(SELECT CASE WHEN payload IS NOT NULL
-                          THEN idempotency.fingerprint(payload::pg_catalog.jsonb) END
+                          THEN idempotency.fingerprint(payload::jsonb, {ignore:text[]}) END
                 FROM pg_catalog.unnest({payloads:text[]}) WITH ORDINALITY p (payload, n)
                ORDER BY n),
-        {operation:text}, {ttl:interval}, {wait:interval}) ORDER BY ordinal"""
+        {operation:text}, {ttl:interval}, {wait:interval})""",
 )
 
 
 async def _consume(
-    transaction: Transaction,
-    statement: Statement,
-    values: Values,
-    work: Callable[[Any, list[Row]], object] | None,
-) -> list[Row]:
-    if work is None:
-        # The key would be committed before the work was done, and a crash would lose the message.
-        if not transaction.joined:
-            raise TransactionStateError(
-                "pass the work as a function, or else open the transaction in which you will do it"
-            )
-        return await transaction.whole(statement, values)
-
-    # If the work swaps the transaction for another, the savepoint goes with the keys.
-    rows = await transaction.begin([statement, transaction.marker("SAVEPOINT")], values)
-    if rows:
-        await transaction.lend(lambda tx: work(tx, rows))
-    await transaction.commit([transaction.marker("RELEASE")], wrote=bool(rows))
-    return rows
+    db: Source, transaction: Transaction, query: Query, work: Callable[[Any, list[int]], Any] | None
+) -> list[int]:
+    # The key would be committed before the work was done, and a crash would lose the message.
+    if work is None and not transaction.joined:
+        raise TransactionStateError(
+            "pass the work as a function, or else open the transaction in which you will do it"
+        )
+    rows = await (transaction.begin if work else transaction.whole)(query)
+    new = sorted(position for [position] in rows if position)
+    if work and new:
+        context = Context(db)
+        await transaction.lend(context, lambda: work(context.tx, new))
+        await transaction.finish(None, keep=True, commit=True)
+    elif work:
+        await transaction.commit(writes=False)
+    return new
 
 
 async def first_time(
@@ -62,12 +61,14 @@ async def first_time(
     work: Callable[[Any], object] | None = None,
     operation: str = "",
     payload: object = None,
+    ignore: Sequence[str] = (),
     ttl: timedelta | None = None,
-    wait: timedelta | None = _WAIT,
+    wait: timedelta | None = WAIT,
     on_outcome: Hook | None = None,
-    isolation: IsolationLevel | None = None,
+    isolation: object = None,
     retries: int = RETRIES,
     pool_timeout: timedelta | None = None,
+    purge: bool = True,
 ) -> bool:
     """Says whether the key is new, and if so runs `work(tx)` in one transaction with it.
 
@@ -75,22 +76,26 @@ async def first_time(
     """
     if work is not None:
         check_function("work", work)
-    values = request(scope, key, operation, ttl, wait, payload=as_payload(payload))
+    values = as_request(scope, key, operation=operation, ttl=ttl, wait=wait)
+    query = _FIRST_TIME.bind(
+        values | {"payload": as_payload(payload), "ignore": as_members(ignore)}
+    )
 
-    async def body(transaction: Transaction) -> list[Row]:
-        on_rows = None if work is None else lambda tx, _: work(tx)
-        return await _consume(transaction, _FIRST_TIME, values, on_rows)
+    async def body(transaction: Transaction) -> list[int]:
+        on_new = None if work is None else lambda tx, _: work(tx)
+        return await _consume(db, transaction, query, on_new)
 
     def tell(outcome: Outcome) -> None:
         report(on_outcome, values["scope"], values["key"], operation, outcome)
 
     try:
-        rows = await transact(db, body, pool_seconds(pool_timeout), isolation, retries)
+        new = await transact(db, body, pool_timeout, isolation, retries)
     except (MismatchError, UnfinishedError) as error:
         tell("mismatch" if isinstance(error, MismatchError) else "in_progress")
         raise
-    tell("acquired" if rows else "replay")
-    return bool(rows)
+    purge_soon(db, purge)
+    tell("acquired" if new else "replay")
+    return bool(new)
 
 
 async def first_time_batch(
@@ -103,12 +108,14 @@ async def first_time_batch(
     work: Callable[[Any, list[Any]], object] | None = None,
     operation: str = "",
     payload: Callable[[Any], object] = lambda message: None,
+    ignore: Sequence[str] = (),
     ttl: timedelta | None = None,
-    wait: timedelta | None = _WAIT,
+    wait: timedelta | None = WAIT,
     on_outcome: Hook | None = None,
-    isolation: IsolationLevel | None = None,
+    isolation: object = None,
     retries: int = RETRIES,
     pool_timeout: timedelta | None = None,
+    purge: bool = True,
 ) -> list[Any]:
     """`first_time` for many messages.  `key` and `payload` take those from a message.
 
@@ -120,27 +127,22 @@ async def first_time_batch(
     check_function("payload", payload)
     if isinstance(messages, str | bytes):
         raise InvalidArgumentError("messages must be a list, not one string")
-    batch = list(messages)
+    batch, scope = list(messages), as_id("scope", scope)
     keys = [as_id("a message's key", key(message)) for message in batch]
-    values = {
-        "scope": as_id("scope", scope),
-        "keys": keys,
-        "payloads": [as_payload(payload(message)) for message in batch],
-        "operation": operation,
-        "ttl": ttl,
-        "wait": wait,
-    }
+    payloads = [as_payload(payload(message)) for message in batch]
+    values = {"scope": scope, "operation": operation, "ttl": ttl, "wait": wait}
+    query = _BATCH.bind(values | {"keys": keys, "payloads": payloads, "ignore": as_members(ignore)})
 
-    def pick(rows: list[Row]) -> list[Any]:
-        return [batch[ordinal - 1] for [ordinal] in rows]
+    def pick(positions: list[int]) -> list[Any]:
+        return [batch[position - 1] for position in positions]
 
-    async def body(transaction: Transaction) -> list[Row]:
-        on_rows = None if work is None else lambda tx, rows: work(tx, pick(rows))
-        return await _consume(transaction, _BATCH, values, on_rows)
+    async def body(transaction: Transaction) -> list[int]:
+        on_new = None if work is None else lambda tx, new: work(tx, pick(new))
+        return await _consume(db, transaction, query, on_new)
 
-    rows = await transact(db, body, pool_seconds(pool_timeout), isolation, retries)
-    new = {ordinal for [ordinal] in rows}
-    for ordinal, its_key in enumerate(keys, 1):
-        outcome: Outcome = "acquired" if ordinal in new else "replay"
-        report(on_outcome, as_id("scope", scope), its_key, operation, outcome)
-    return pick(rows)
+    positions = await transact(db, body, pool_timeout, isolation, retries)
+    purge_soon(db, purge)
+    new = set(positions)
+    for position, its_key in enumerate(keys, 1):
+        report(on_outcome, scope, its_key, operation, "acquired" if position in new else "replay")
+    return pick(positions)

@@ -1,43 +1,57 @@
 """Puts either edition into a database, at start-up or in a migration."""
 
-import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
 
-import psycopg
-
-from ._errors import UpdateRequiredError
+from ._errors import InvalidArgumentError, UpdateRequiredError, sqlstate_of
 from ._sources import Source
-from ._transaction import Transaction, command, transact
-from ._values import Installation, logger
-from ._wire import Statement
+from ._statements import Statement
+from ._transaction import Transaction, transact
+from ._values import Installation
+from ._version import __version__
+
+Grants = Mapping[str, str | Sequence[str]]
+
+_RELEASE = __version__.rpartition(".")[0]
 
 # Anyone may ask this.  Only a preloaded library defines stats_max_operations.
-_EXTENSION = command(
-    """SELECT (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency'),
-              (SELECT pg_catalog.count(*) = 3 FROM pg_catalog.pg_settings
-                WHERE setting NOT IN ('0', 'off') AND name IN ('idempotency.purge_enabled',
-                      'idempotency.purge_interval', 'idempotency.stats_max_operations'))"""
-)
+_EXTENSION = Statement(
+    """(SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_idempotency'),
+       (SELECT pg_catalog.count(*) = 3 FROM pg_catalog.pg_settings
+         WHERE setting NOT IN ('0', 'off') AND name IN ('idempotency.purge_enabled',
+               'idempotency.purge_interval', 'idempotency.stats_max_operations'))""",
+    "(SELECT) one",
+).bind({})
 # As in the portable script: this needs no snapshot, and runs nothing that another role may
 # have written.
-_FUNCTIONS = command(
-    """SELECT pg_catalog.to_regproc('idempotency._request') IS NOT NULL,
-              pg_catalog.substring(pg_catalog.pg_get_functiondef(
-                  pg_catalog.to_regprocedure('idempotency.api_version()')
-              ), '''([0-9]+[.][0-9]+)''')"""
-)
-_OFFERED = command(
-    "SELECT default_version FROM pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency'"
-)
+_FUNCTIONS = Statement(
+    """pg_catalog.to_regproc('idempotency._request') IS NOT NULL,
+       pg_catalog.substring(pg_catalog.pg_get_functiondef(
+           pg_catalog.to_regprocedure('idempotency.api_version()')
+       ), '''([0-9]+[.][0-9]+)''')""",
+    "(SELECT) one",
+).bind({})
+# A restore without rights leaves it so, and its calls refuse until the script has run again.
+_IS_OPEN = Statement(
+    """pg_catalog.bool_or(pg_catalog.has_function_privilege('public', oid, 'EXECUTE'))""",
+    """(SELECT p.oid FROM pg_catalog.pg_proc p
+          JOIN pg_catalog.pg_namespace n ON n.oid = pronamespace
+         WHERE nspname = 'idempotency' AND proname = '_set_access') functions""",
+).bind({})
+_OFFERED = Statement(
+    "default_version",
+    "(SELECT * FROM pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency') offered",
+).bind({})
 # As in the portable script.  Unlike an advisory lock, that on an object renews the catalog caches.
 _LOCK = (
-    command("SELECT pg_catalog.pg_advisory_xact_lock(7594306396727371124)"),
-    command("SELECT pg_catalog.pg_get_object_address('schema', '{pg_catalog}', '{}')::text"),
+    Statement("1", "pg_catalog.pg_advisory_xact_lock(7594306396727371124)").bind({}),
+    Statement("1", "pg_catalog.pg_get_object_address('schema', '{pg_catalog}', '{}')").bind({}),
 )
-_CREATE = command("CREATE EXTENSION pg_idempotency")
-_UPDATE = command("ALTER EXTENSION pg_idempotency UPDATE")
-_UPDATE_ACCESS = command("SELECT idempotency.update_access()")
+_UPDATE_ACCESS = Statement("1", "idempotency.update_access()").bind({})
+_GRANT = Statement(
+    "1", "idempotency.grant_access(pg_catalog.quote_ident({role:text})::regrole, {level:text})"
+)
 
 
 def _is_older(version: str, other: str) -> bool:
@@ -58,66 +72,84 @@ async def _look(transaction: Transaction, *, locked: bool) -> Installation | Non
     return Installation("extension", version, "none", purges) if version and locked else None
 
 
-async def _create(transaction: Transaction, script: Statement) -> None:
+def _script() -> str:
+    return resources.files(__package__).joinpath("portable.sql").read_text("utf-8")
+
+
+async def _create(transaction: Transaction) -> None:
     if await transaction.send([_OFFERED]):
         try:
-            await transaction.send([transaction.marker("SAVEPOINT"), _CREATE])
+            await transaction.send(["SAVEPOINT extension", "CREATE EXTENSION pg_idempotency"])
             return
-        except psycopg.errors.InsufficientPrivilege:
-            await transaction.send([transaction.marker("ROLLBACK TO")])
-    await transaction.send([script])
+        except Exception as error:
+            if sqlstate_of(error) != "42501":
+                raise
+        await transaction.send(["ROLLBACK TO extension"])
+    await transaction.send([_script()])
 
 
-async def _update(
-    transaction: Transaction, found: Installation, script: Statement, release: str
-) -> None:
-    if found.edition == "extension":
+async def _update(transaction: Transaction, found: Installation) -> None:
+    if found.edition == "portable":
+        await transaction.send([_script()])
+    else:
         offered = await transaction.send([_OFFERED])
-        if not offered or _is_older(offered[0][0], release):
+        if not offered or _is_older(offered[0][0], _RELEASE):
             raise UpdateRequiredError(
-                f"the server lacks the files of pg_idempotency {release}: "
+                f"the server lacks the files of pg_idempotency {_RELEASE}: "
                 "install its package and restart, then update"
             )
-    await transaction.send([_UPDATE if found.edition == "extension" else script, _UPDATE_ACCESS])
+        await transaction.send(["ALTER EXTENSION pg_idempotency UPDATE"])
+    await transaction.send([_UPDATE_ACCESS])
 
 
-async def install(db: Source, /, *, update: bool = False) -> Installation:
+async def _bring_up(transaction: Transaction, update: bool) -> Installation:
+    found = await _look(transaction, locked=False)
+    if not found or _is_older(found.version, _RELEASE):
+        await transaction.send(_LOCK)
+        found = await _look(transaction, locked=True)
+    if found and not _is_older(found.version, _RELEASE):
+        if found.edition == "portable" and await transaction.send([_IS_OPEN]) == [(True,)]:
+            await transaction.send([_script()])
+            return replace(found, action="updated")
+        return found
+    if found and not update:
+        raise UpdateRequiredError(
+            f"the database has pg_idempotency {found.version}, and this package needs {_RELEASE}: "
+            "call install(db, update=True) as the role that installed it"
+        )
+    if not found:
+        await _create(transaction)
+    # A server may offer only an older release of the extension.
+    made = await _look(transaction, locked=True)
+    assert made
+    if _is_older(made.version, _RELEASE):
+        await _update(transaction, made)
+        made = await _look(transaction, locked=True) or made
+    return replace(made, action="updated" if found else "installed")
+
+
+async def install(
+    db: Source, /, *, update: bool = False, grant: Grants | None = None
+) -> Installation:
     """Creates the extension if it can, else the portable edition, unless either is there.
 
-    An older release is updated only with `update`.  Any number of instances may call it at once.
+    An older release is updated with `update`, and is an error without.  `grant` gives roles
+    their levels, as in {"shop": "application"}.  Any number of instances may call it at once.
     """
-    sql = resources.files(__package__).joinpath("portable.sql").read_bytes()
-    release = re.findall(rb"pg_idempotency ([\d.]+),", sql)[0].decode()
-    script = Statement.verbatim(sql)
-
-    def will_do(found: Installation) -> bool:
-        return not (update and _is_older(found.version, release))
-
-    async def bring_up(transaction: Transaction) -> Installation:
-        found = await _look(transaction, locked=False)
-        if not (found and will_do(found)):
-            await transaction.send(_LOCK)
-            found = await _look(transaction, locked=True)
-        if found and will_do(found):
-            return found
-
-        await (
-            _update(transaction, found, script, release) if found else _create(transaction, script)
-        )
-        made = await _look(transaction, locked=True)
-        assert made
-        return replace(made, action="updated" if found else "installed")
+    if not isinstance(grant, Mapping | None):
+        raise InvalidArgumentError('grant must map roles to levels, as in {"shop": "application"}')
+    grants = [
+        _GRANT.bind({"role": role, "level": level})
+        for role, levels in (grant or {}).items()
+        for level in ([levels] if isinstance(levels, str) else levels)
+    ]
 
     async def body(transaction: Transaction) -> Installation:
-        await transaction.begin([], {})
-        installation = await bring_up(transaction)
-        await transaction.commit(wrote=installation.action != "none")
+        await transaction.begin()
+        installation = await _bring_up(transaction, update)
+        if grants:
+            await transaction.send([*_LOCK, *grants])
+        await transaction.commit(writes=installation.action != "none" or bool(grants))
         return installation
 
-    installation = await transact(db, body, isolation=psycopg.IsolationLevel.READ_COMMITTED)
-    if not installation.purges:
-        logger.warning(
-            "this server does not delete expired idempotency keys by itself: "
-            "schedule purge(db), or idempotency.purge() in SQL"
-        )
-    return installation
+    return await transact(db, body, isolation="read committed")

@@ -1,33 +1,35 @@
 """A committed claim, kept alive while its work runs outside the database."""
 
-from collections.abc import Callable, Coroutine
-from datetime import datetime
+import uuid
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from datetime import datetime, timedelta
 from typing import Any
-from uuid import UUID
-
-import psycopg
 
 from ._arguments import as_json
-from ._claims import finishing
-from ._concurrency import call, drive, later, sleep
+from ._concurrency import Slots, drive, later, sleep
+from ._context import Context, entered, holds_connection
 from ._errors import (
     ALREADY_RECORDED,
     ConnectionLostError,
-    IdempotencyError,
     LeaseLostError,
     OutcomeUnknownError,
     TransactionStateError,
+    sqlstate_of,
 )
+from ._reserve import LOCK_TIMEOUT, shared_by
 from ._sources import Source
-from ._transaction import Transaction, Values, transact
-from ._values import Response, logger
-from ._wire import Row, Statement
+from ._statements import Query, Row, Statement, Values
+from ._transaction import Transaction, borrow, transact
+from ._values import logger
 
 _OWNER = "{scope:text}, {key:text}, {token:uuid}"
-_EXTEND = Statement(f"SELECT idempotency.extend({_OWNER}, {{lease:interval}})")
-_CHECKPOINT = Statement(f"SELECT idempotency.checkpoint({_OWNER}, {{checkpoint:jsonb}})")
-_RELEASE = Statement(f"SELECT idempotency.release({_OWNER})")
-_DERIVE_KEY = Statement("SELECT idempotency.derive_key({scope:text}, {key:text}, {step:text})")
+_EXTEND = Statement("1", f"idempotency.extend({_OWNER}, {{lease:interval}})")
+_CHECKPOINT = Statement("1", f"idempotency.checkpoint({_OWNER}, {{checkpoint:jsonb}})")
+_DERIVE_KEY = Statement(
+    "k::text", "idempotency.derive_key({scope:text}, {key:text}, {step:text}) k"
+)
+RELEASE = Statement("1", f"idempotency.release({_OWNER})")
 
 _RENEWALS_PER_LEASE = 3
 _RENEWAL_RETRY = 1.0
@@ -35,105 +37,128 @@ _RENEWAL_RETRY = 1.0
 _SETTLE_PAUSES = (0, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
-def lease_columns(scope: str, key: str) -> str:
-    """What a Lease is made from.  Only extend tells how long a policy makes a lease."""
-    return f"""token, attempt, checkpoint, created_at, idempotency.derive_key({scope}, {key}),
-        CASE WHEN token IS NOT NULL THEN coalesce({{lease:interval}},
-             idempotency.extend({scope}, {key}, token) - pg_catalog.clock_timestamp()) END"""
+def new_token() -> str:
+    """With a token of our own, a claim whose reply was lost can be sent again."""
+    return str(uuid.uuid4())
 
 
-async def alone(
+async def claim_alone(
     source: Source,
-    statement: Statement,
-    values: Values,
-    pool_timeout: float | None = None,
-    spare: bool = False,
+    query: Query,
+    pool_timeout: timedelta | None,
+    watch: Callable[[Transaction], None] = lambda _: None,
+    resend: bool = True,
 ) -> list[Row]:
-    """Runs a statement that must commit by itself."""
+    """Sends a claim that must commit by itself.  `watch` is told of each transaction."""
+    reserve = shared_by(source).reserve
 
-    async def body(transaction: Transaction) -> list[Row]:
+    async def body(transaction: Transaction, *first: str) -> list[Row]:
         if transaction.joined:
             raise TransactionStateError(
                 "work outside the database cannot be part of a transaction, "
                 "as its claim must commit first"
             )
-        return await transaction.whole(statement, values)
+        watch(transaction)
+        return await transaction.whole(*first, query)
 
-    return await transact(source, body, pool_timeout, spare=spare)
+    try:
+        if holds_connection(source.pool):
+            return await reserve.run(lambda it: body(it, LOCK_TIMEOUT))
+        return await transact(source, body, pool_timeout)
+    except OutcomeUnknownError as first:
+        if resend:
+            with suppress(ConnectionLostError):
+                return await reserve.run(lambda it: body(it, LOCK_TIMEOUT))
+        raise first from first.__cause__
 
 
 class Lease:
-    def __init__(self, source: Source, values: Values, row: Row, erased: bool = False) -> None:
-        token, number, checkpoint, created_at, derived_key, length = row
-        self.source = source
-        self.values: Values = {**values, "token": token}
-        self.interval = length.total_seconds() / _RENEWALS_PER_LEASE
-        self.released = self.lost = self.stopped = False
-        kind = AsyncAttempt if source.is_async else Attempt
-        self.attempt = kind(self, number, checkpoint, created_at, derived_key, erased)
+    """`values` has the scope, key, token, operation, subject and the lease's length."""
 
-    async def during(self, work: Callable[[Any], Any]) -> Any:
-        """Renews the lease while the work runs.  If that raises, the lease runs out."""
+    released = lost = stopped = started = False
+
+    def __init__(
+        self, context: Context, values: Values, pool_timeout: timedelta | None = None
+    ) -> None:
+        self.context = context
+        self.source = context.source
+        self.values = values
+        self.pool_timeout = pool_timeout
+        self.shared = shared_by(self.source)
+        self.interval: float = values["lease"].total_seconds() / _RENEWALS_PER_LEASE
+        self.renewing = Slots(self.source.is_async)
+        self.cleanup = AsyncExitStack()
+        #: Gives begin() the transaction that a framework has opened around the work.
+        self.adopt: Callable[[], Any] = lambda: None
         self._schedule(self.interval)
-        try:
-            result = await call(self.source.is_async, work, self.attempt)
-        except Exception:
-            await self.stop()
-            if self.released:
-                try:
-                    await self._settle(_RELEASE)
-                except (IdempotencyError, psycopg.Error):
-                    logger.exception("a key could not be released, and will be in doubt")
-            raise
-        finally:
-            await self.stop()
-        if self.released:
-            await self._settle(_RELEASE)
-        return result
+
+    def attempt(self, number: int, checkpoint: Any, derived_key: str, **more: Any) -> Any:
+        kind = AsyncAttempt if self.source.is_async else Attempt
+        return kind(self, number, checkpoint, derived_key, **more)
 
     async def stop(self) -> None:
+        """Ends the renewals, and waits for one that is under way."""
         self.stopped = True
-        self.timer.cancel()
+        async with self.renewing:
+            self.cancel()
 
-    async def finish(self, stored: Response) -> None:
-        await self._settle(finishing(self.values, stored))
-
-    async def send(self, statement: Statement, **more: Any) -> list[Row]:
-        """Uses the caller's connection if it is idle, and never queues for a pool's."""
-        values = {**self.values, **more}
-        if not self.source.is_pool:
-            try:
-                return await alone(self.source, statement, values)
-            except (TransactionStateError, ConnectionLostError):
-                pass
-        return await alone(self.source, statement, values, spare=True)
-
-    def _schedule(self, seconds: float) -> None:
-        self.timer = later(self.source.is_async, seconds, self._renew)
+    async def begin(self) -> Any:
+        """Opens the transaction in which the response will be stored."""
+        self.started = True
+        if self.context.transaction:
+            return self.context.tx
         if self.stopped:
-            self.timer.cancel()
-
-    async def _renew(self) -> None:
-        if self.stopped:
-            return
+            raise TransactionStateError("this attempt has ended")
+        dirty = any(borrower.dirty for borrower in self.context.early)
+        adopted = self.adopt()
+        connection = adopted or await self.context.take_over()
+        if not connection and holds_connection(self.source.pool):
+            spare = await self.cleanup.enter_async_context(self.shared.reserve.spare())
+            connection = await borrow(spare)
+        transaction = Transaction(connection or await borrow(self.source, self.pool_timeout))
+        transaction.dirty = dirty or bool(adopted)
         try:
-            await alone(self.source, _EXTEND, self.values, spare=True)
-        except LeaseLostError:
-            self.lost = not self.stopped
-        except Exception as error:
-            logger.warning("a lease could not be renewed: %s", error)
-            self._schedule(min(self.interval, _RENEWAL_RETRY))
-        else:
-            self._schedule(self.interval)
+            transaction.hold()
+            if transaction.joined:
+                raise TransactionStateError("begin() opens a transaction, so it cannot be in one")
+            # A renewal would wait for this transaction, or make it fail.  From here on the
+            # row lock that extend takes protects the key.
+            await self.stop()
+            await transaction.begin(_EXTEND.bind(self.values))
+        except BaseException:
+            await transaction.close()
+            raise
+        self.cleanup.push_async_callback(transaction.close)
+        transaction.start_work(self.context)
+        return self.context.tx
 
-    async def _settle(self, statement: Statement) -> None:
-        """The token is good on any connection, so a lost one is no reason to give up."""
+    async def close(self) -> None:
+        """Rolls back what begin() has left uncommitted.  The lease is left to run out."""
+        self.stopped = True
+        self.cancel()
+        if not self.context.transaction:
+            self.context.over = True
+        await self.cleanup.aclose()
+
+    async def send(self, query: Query) -> list[Row]:
+        """Sends a statement of the owner's, and never queues for the pool."""
+        transaction = self.context.transaction
+        if transaction and not transaction.closed:
+            transaction.note(None, False)
+            return await transaction.send([query])
+        with entered(None):
+            if self.source.has_idle():
+                with suppress(ConnectionLostError, TransactionStateError):
+                    return await transact(self.source, lambda it: it.whole(query))
+            return await self.shared.reserve.send(query)
+
+    async def settle(self, query: Query) -> list[Row]:
+        """Records the outcome by itself.  The token is good on any connection, so it insists."""
+        if self.context.transaction:
+            await self.close()
         for pause in (*_SETTLE_PAUSES, None):
             try:
-                await self.send(statement)
-            except psycopg.Error as error:
-                if error.sqlstate != ALREADY_RECORDED:
-                    raise
+                return await self.send(query)
             except (ConnectionLostError, OutcomeUnknownError) as error:
                 # After the server's warning, a second try would find recorded what no standby has.
                 if pause is None or error.sqlstate:
@@ -141,8 +166,29 @@ class Lease:
                         "the work has run, but its outcome may not be recorded"
                     ) from error
                 await sleep(self.source.is_async, pause)
-                continue
-            return
+            except Exception as error:
+                if sqlstate_of(error) != ALREADY_RECORDED:
+                    raise
+                break
+        return []
+
+    def _schedule(self, seconds: float) -> None:
+        self.cancel = later(self.source.is_async, seconds, self._renew)
+
+    async def _renew(self) -> None:
+        async with self.renewing:
+            if self.stopped:
+                return
+            query = _EXTEND.bind(self.values)
+            try:
+                await self.shared.renewals.send(query)
+            except LeaseLostError:
+                self.lost = not self.stopped
+            except Exception as error:
+                logger.warning("a lease could not be renewed: %s", error)
+                self._schedule(min(self.interval, _RENEWAL_RETRY))
+            else:
+                self._schedule(self.interval)
 
 
 class BaseAttempt:
@@ -153,23 +199,28 @@ class BaseAttempt:
         lease: Lease,
         number: int,
         checkpoint: Any,
-        created_at: datetime,
-        derived_key: bytes,
-        erased: bool,
+        derived_key: str,
+        created_at: datetime | None = None,
+        erased: bool = False,
     ) -> None:
         self._lease = lease
+        self._derived_key = derived_key
         self.scope: str = lease.values["scope"]
         self.key: str = lease.values["key"]
         self.operation: str = lease.values["operation"]
         self.subject: str | None = lease.values["subject"]
-        #: The key to send downstream.  It is the same on every attempt.
-        self.derived_key = str(UUID(bytes=derived_key))
         #: The number of this attempt, from 1.
         self.attempt = number
         #: What an earlier attempt saved.
         self.checkpoint = checkpoint
         self.created_at = created_at
         self.erased = erased
+
+    @property
+    def derived_key(self) -> str:
+        """The key to send downstream.  It is the same on every attempt."""
+        self._lease.started = True
+        return self._derived_key
 
     @property
     def lost(self) -> bool:
@@ -184,14 +235,22 @@ class BaseAttempt:
         self._lease.released = True
 
     async def _derive_key(self, step: str) -> str:
-        [[key]] = await self._lease.send(_DERIVE_KEY, step=step)
-        return str(UUID(bytes=key))
+        self._lease.started = True
+        [[key]] = await self._lease.send(_DERIVE_KEY.bind({**self._lease.values, "step": step}))
+        return str(key)
 
-    def _save_checkpoint(self, checkpoint: object) -> Coroutine[Any, Any, object]:
-        return self._lease.send(_CHECKPOINT, checkpoint=as_json("checkpoint", checkpoint))
+    async def _save_checkpoint(self, checkpoint: object) -> None:
+        if self._lease.context.transaction:
+            raise TransactionStateError("a checkpoint commits by itself, so save it before begin()")
+        values = {**self._lease.values, "checkpoint": as_json("checkpoint", checkpoint)}
+        await self._lease.send(_CHECKPOINT.bind(values))
 
 
 class Attempt(BaseAttempt):
+    def begin(self) -> Any:
+        """Opens the transaction in which the response will be stored, and returns its `tx`."""
+        return drive(self._lease.begin())
+
     def derive_key(self, step: str) -> str:
         """Another derived key, for each further downstream call."""
         return drive(self._derive_key(step))
@@ -202,6 +261,10 @@ class Attempt(BaseAttempt):
 
 
 class AsyncAttempt(BaseAttempt):
+    async def begin(self) -> Any:
+        """Opens the transaction in which the response will be stored, and returns its `tx`."""
+        return await self._lease.begin()
+
     async def derive_key(self, step: str) -> str:
         """Another derived key, for each further downstream call."""
         return await self._derive_key(step)

@@ -1,9 +1,11 @@
-"""The RFC 9457 problems that stand for a request which was not served."""
+"""The RFC 9457 problems that http_begin cannot give.
+
+They are those of a failure on our side, and those in the Answer of a plain call.
+"""
 
 import json
 
 _TITLES = {
-    400: "Bad Request",
     409: "Conflict",
     410: "Gone",
     413: "Content Too Large",
@@ -15,19 +17,6 @@ _TITLES = {
 _AGAIN = "Send it again with the same Idempotency-Key."
 
 PROBLEMS = {
-    "key_missing": (400, "This operation requires an Idempotency-Key header."),
-    "key_empty": (400, "The Idempotency-Key header is empty."),
-    "key_too_long": (400, "The Idempotency-Key is longer than 255 characters."),
-    "key_not_ascii": (400, "The Idempotency-Key may hold only printable ASCII."),
-    "key_malformed": (
-        400,
-        "The Idempotency-Key must have no quotes, or be one string in double quotes "
-        "with nothing after it.",
-    ),
-    "key_multiple": (
-        400,
-        "Send one Idempotency-Key. A key that holds a comma must be in double quotes.",
-    ),
     "in_progress": (
         409,
         "A request with this Idempotency-Key is still running. Send it again later.",

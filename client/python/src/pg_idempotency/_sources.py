@@ -1,167 +1,168 @@
-"""Where a call gets its connection: the caller's own, a pool, or an ORM."""
+"""What the core asks of an adapter.
 
+A Driver sends statements, a Connection keeps an ORM in step with them, and a Source
+lends connections.
+"""
+
+import copy
 import importlib
-import inspect
-from contextlib import suppress
-from datetime import timedelta
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, Literal
 
-import psycopg
-
-from ._arguments import as_seconds
 from ._concurrency import resolve
 from ._errors import ConnectionLostError, InvalidArgumentError
-from ._guard import Connection
+from ._statements import Query, Row
+
+if TYPE_CHECKING:
+    from ._context import Borrower, Context
 
 CONNECT_TIMEOUT = 5
-_BRIEFLY = 0.05
+
+State = Literal["idle", "open", "failed", "closed"]
 
 
-class Loan:
-    """A connection, for the length of one transaction.  An ORM's adapter adds its state."""
+class Driver:
+    """One connection to the server."""
 
-    __slots__ = ("conn",)
+    #: The driver's own connection.
+    raw: Any
+    #: Whether the application has it in autocommit.
+    autocommit: bool
+    #: Whether the last exchange committed, but had its wait for a standby cancelled.
+    unreplicated = False
 
-    # Whether an open transaction is the call's to commit: a hook of the pool or ORM began it.
-    owns_transaction = False
+    def state(self) -> State:
+        raise NotImplementedError
 
-    def __init__(self, conn: Connection) -> None:
-        self.conn = conn
+    async def prepare(self, isolation: str | None, single: bool) -> list[str]:
+        """Returns what begins a transaction.  It is nothing if a `single` statement is one."""
+        raise NotImplementedError
 
-    def for_work(self, tx: Connection) -> Any:
+    async def send(self, statements: Sequence[str | Query]) -> list[Row]:
+        """Stops at the first error.  Returns the rows of the Query, if there is one."""
+        raise NotImplementedError
+
+    async def restore(self) -> None:
+        """Undoes the settings of prepare()."""
+        raise NotImplementedError
+
+    async def interrupt(self) -> None:
+        """Makes the server roll back, even while another thread or task is in a statement."""
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+
+class Connection:
+    """A driver's connection, for the length of one transaction."""
+
+    #: Whether a transaction that is open on it is ours to commit, and not the caller's.
+    owned = False
+    #: Whether the work can send statements on it that we do not see.
+    exposed = False
+    #: Whether the call has rolled back, and so left no record.
+    undone = False
+    #: Who has lent it to us, if the call was made through a connection that has joined.
+    lender: "Borrower | None" = None
+
+    def __init__(self, driver: Driver, give_back: Callable[[], Any] | None = None) -> None:
+        self.driver = driver
+        self.give_back = give_back
+        self.owned = give_back is not None
+
+    def share(self) -> "Connection":
+        """The same, for a call that is nested in the work."""
+        shared = copy.copy(self)
+        shared.give_back = None
+        return shared
+
+    def make_tx(self, context: "Context") -> Any:
         """What the work is given."""
-        return tx
+        raise NotImplementedError
 
-    async def flush(self) -> None:
-        """Sends what the ORM has held back of the work's writes."""
+    def start_work(self, context: "Context") -> None:
+        """Is called before the work runs."""
 
-    async def discard(self) -> None:
-        """Makes the ORM forget the work's writes, which are about to be rolled back."""
+    async def end_work(self, context: "Context", keep: bool) -> None:
+        """Sends the writes that the ORM has held back, or makes it forget them."""
 
-    async def end(self, kept: bool) -> None:
-        """Gives the connection back, after the commit or the rollback."""
+    async def release(self, committed: bool, callbacks: Sequence[Callable[[], object]]) -> None:
+        """Is called last.  `committed` is about the work's writes, which the callbacks follow."""
+        if self.give_back:
+            await resolve(self.give_back())
 
 
 class Source:
-    __slots__ = ("db", "is_async")
+    """What the application gave us as `db`."""
 
     is_pool = False
+    lender: "Borrower | None" = None
 
     def __init__(self, db: Any, is_async: bool) -> None:
         self.db = db
         self.is_async = is_async
 
-    async def borrow(self, timeout: float | None) -> Loan:
+    @property
+    def pool(self) -> object:
+        """What the work's own statements go through, which is how they are known to join."""
+        return self.db
+
+    async def borrow(self, timeout: float | None) -> Connection:
         raise NotImplementedError
 
-    def expect_spares(self) -> None:
-        """Is called before the first borrow_spare(), while the connection is still good."""
-
-    async def borrow_spare(self) -> Loan:
-        """A connection that the work is not using, without queueing for it."""
+    def has_idle(self) -> bool:
+        """Whether borrow() would give an idle connection at once."""
         raise NotImplementedError
 
+    def home(self) -> tuple[dict[Any, Any], Hashable]:
+        """Where to keep what all calls on this pool or database share, and under which key."""
+        return vars(self.pool), "pg_idempotency"
 
-class ConnectionSource(Source):
-    __slots__ = ("parameters",)
+    def spare_maker(self) -> Callable[[], Any]:
+        """A function, which any thread may call, that gives a Source of one new connection."""
+        raise NotImplementedError
 
-    async def borrow(self, timeout: float | None) -> Loan:
-        return Loan(self.db)
+    async def close(self) -> None:
+        """Closes such a spare."""
+        raise NotImplementedError
 
-    def expect_spares(self) -> None:
-        options = () if self.db.closed else self.db.pgconn.info
-        self.parameters = {"connect_timeout": CONNECT_TIMEOUT} | {
-            option.keyword.decode(): option.val.decode() for option in options if option.val
-        }
-
-    async def borrow_spare(self) -> Loan:
-        kind: Any = psycopg.AsyncConnection if self.is_async else psycopg.Connection
-        try:
-            return SpareLoan(await resolve(kind.connect(**self.parameters, prepare_threshold=None)))
-        except psycopg.OperationalError as error:
-            raise no_connection(error) from error
-
-
-class SpareLoan(Loan):
-    __slots__ = ()
-
-    owns_transaction = True
-
-    async def end(self, kept: bool) -> None:
-        self.conn.pgconn.finish()
-
-
-class PoolLoan(Loan):
-    __slots__ = ("pool",)
-
-    owns_transaction = True
-
-    def __init__(self, conn: Connection, pool: Any) -> None:
-        self.conn = conn
-        self.pool = pool
-
-    async def end(self, kept: bool) -> None:
-        await resolve(self.pool.putconn(self.conn))
-
-
-class PoolSource(Source):
-    __slots__ = ()
-
-    is_pool = True
-
-    async def borrow(self, timeout: float | None) -> Loan:
-        try:
-            return PoolLoan(await resolve(self.db.getconn(timeout)), self.db)
-        except psycopg.OperationalError as error:
-            raise no_connection(error) from error
-
-    async def borrow_spare(self) -> Loan:
-        # To keep one of the pool's for the length of the work would not do: work that
-        # uses the pool itself would deadlock once each connection was kept.
-        with suppress(ConnectionLostError):
-            return await self.borrow(_BRIEFLY)
-        try:
-            # This runs the pool's `configure`, where applications set their role.
-            return SpareLoan(await resolve(self.db._connect(CONNECT_TIMEOUT)))
-        except psycopg.OperationalError as error:
-            raise no_connection(error) from error
+    def stepping_out(self) -> AbstractContextManager[object]:
+        """Is held while `outside` runs."""
+        return nullcontext()
 
 
 def no_connection(error: Exception) -> ConnectionLostError:
     return ConnectionLostError(f"there is no connection to the database: {error}")
 
 
-def pool_seconds(pool_timeout: timedelta | None) -> float | None:
-    return None if pool_timeout is None else as_seconds("pool_timeout", pool_timeout)
+_ADAPTERS = {
+    "django": "django",
+    "pg_idempotency": "joined",
+    "psycopg": "psycopg",
+    "psycopg_pool": "psycopg",
+    "sqlalchemy": "sqlalchemy",
+}
+_finders: dict[type, Callable[[Any], Source | None]] = {}
 
 
-def source_of(db: Any, is_async: bool) -> Source:
-    if isinstance(db, psycopg.BaseConnection):
-        source: Source = ConnectionSource(db, not isinstance(db, psycopg.Connection))
-    elif hasattr(db, "getconn") and hasattr(db, "get_stats"):
-        source = PoolSource(db, inspect.iscoroutinefunction(db.getconn))
-    else:
-        source = _orm_source(db)
-
-    if source.is_async != is_async:
-        kind, package = ("async", ".aio") if source.is_async else ("blocking", "")
+def source_of(db: Any, is_async: bool | None = None) -> Source:
+    """Imports an adapter only for those who use its library."""
+    kind = type(db)
+    if kind not in _finders:
+        adapters = (_ADAPTERS.get(base.__module__.partition(".")[0]) for base in kind.__mro__)
+        if name := next(filter(None, adapters), None):
+            _finders[kind] = importlib.import_module(f"._adapters.{name}", __package__).source_of
+    source = _finders[kind](db) if kind in _finders else None
+    if source is None:
         raise InvalidArgumentError(
-            f"this {type(db).__name__} is {kind}, and needs the calls in pg_idempotency{package}"
+            "db must be a connection or pool of psycopg 3, a connection of Django, or an engine, "
+            f"connection or session of SQLAlchemy, not {kind.__module__}.{kind.__name__}"
+        )
+    if is_async not in (None, source.is_async):
+        word, package = ("async", ".aio") if source.is_async else ("blocking", "")
+        raise InvalidArgumentError(
+            f"this {kind.__name__} is {word}, and needs the calls in pg_idempotency{package}"
         )
     return source
-
-
-_ADAPTERS = {"django": ".django._source", "sqlalchemy": "._sqlalchemy"}
-
-
-def _orm_source(db: object) -> Source:
-    """Imports an ORM's adapter only for those who use that ORM."""
-    for base in type(db).__mro__:
-        adapter = _ADAPTERS.get(base.__module__.partition(".")[0])
-        if adapter and (found := importlib.import_module(adapter, __package__).source_of(db)):
-            source: Source = found
-            return source
-    raise InvalidArgumentError(
-        "db must be a connection or pool of psycopg 3, a connection of Django, or an engine, "
-        f"connection or session of SQLAlchemy, not {type(db).__module__}.{type(db).__name__}"
-    )

@@ -1,336 +1,395 @@
 """One call's hold on one connection: the rules for transactions are kept here."""
 
-import functools
-import os
-import socket
 import threading
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
-import psycopg
-from psycopg import IsolationLevel, pq
-
-from ._concurrency import call, resolve
+from ._arguments import as_seconds
+from ._concurrency import call
+from ._context import Borrower, Context, context_of, contexts, entered
 from ._errors import (
     ALREADY_RECORDED,
-    NO_SUCH_STATEMENT,
     ConnectionLostError,
-    IdempotencyError,
     InvalidArgumentError,
     OutcomeUnknownError,
     TransactionEndedError,
     TransactionStateError,
     is_transient,
     sqlstate_of,
+    translate,
 )
-from ._guard import ENDED, IDLE, Connection, Guard, depth, guard_of
-from ._sources import CONNECT_TIMEOUT, Loan, Source
-from ._wire import Batch, Row, Statement
+from ._sources import Connection, Source
+from ._statements import Query, Row
 
 T = TypeVar("T")
-Values = dict[str, Any]
 
 RETRIES = 5
+ENDED = (
+    "the work ended the transaction that holds its key: it must not send COMMIT or ROLLBACK, "
+    "but may nest a transaction of its driver's or its ORM's"
+)
 ABORTED = (
-    "a statement of the work failed, and aborted its transaction: "
-    "to go on after an error, run the statement in a nested transaction"
+    "a statement of the work failed, and aborted its transaction: to go on after an error, "
+    "run the statement in a nested transaction, or in outside()"
+)
+TANGLED = (
+    "a rollback in the work could not undo its own writes alone, as they are mixed with others in "
+    "the key's transaction: write through one session or connection at a time, or use outside()"
 )
 
-_INTRANS, _INERROR = pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR
-_NO_VALUES: Values = {}
-_BEGIN, _COMMIT = Statement("BEGIN"), Statement("COMMIT")
-_NOTHING = Statement("", prepare=False)
-_BACKEND_PID = Statement("SELECT pg_catalog.pg_backend_pid()", prepare=False)
+_LEVELS = ("READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
 # We hold the key, so only the work can have undone its claim or our savepoint.
 _UNDONE = ("ID001", "ID002", ALREADY_RECORDED, "3B001")
 
-# The transactions whose work this thread or task is running.
-_enclosing: ContextVar[tuple["Transaction", ...]] = ContextVar("pg_idempotency", default=())
-_holders = threading.Lock()
-
-
-class _Facts:
-    """What is known of a connection, kept on the connection itself."""
-
-    holder: "Transaction | None" = None
-    # Whether a prepared statement stays prepared.  Behind a pooler it does not.
-    direct: bool | None = None
-    # Whether the last exchange committed, but had its wait for a standby cancelled.
-    unreplicated = False
-
-    def notice(self, diag: psycopg.errors.Diagnostic) -> None:
-        self.unreplicated |= diag.source_function == "SyncRepWaitForLSN"
-
-
-def _learn(conn: Connection) -> _Facts:
-    facts: _Facts = conn.__dict__.setdefault("_idempotency", _Facts())
-    conn.add_notice_handler(facts.notice)
-    return facts
-
-
-@functools.cache
-def command(sql: str) -> Statement:
-    return Statement(sql, prepare=False)
+# The innermost call on each of the drivers' connections.
+_holders: dict[int, "Transaction"] = {}
+_holding = threading.Lock()
 
 
 class Transaction:
     """A transaction on an idle or pooled connection, and a savepoint on any other.
 
-    It opens with its first statement and commits with its last, each in one round trip.
+    It opens with its first statement and commits with its last, in one round trip each
+    where the driver allows.  Whoever has made one must close() it.
     """
 
-    __slots__ = (
-        "adopted",
-        "conn",
-        "depth",
-        "facts",
-        "guard",
-        "is_async",
-        "isolation",
-        "joined",
-        "kept",
-        "loan",
-        "open",
-        "outer",
-        "prepares",
-    )
+    context: Context | None = None
+    #: Why the work may send no more statements.
+    broken: str | None = None
+    #: Whether the connection came with writes of the work's, older than our savepoint.
+    dirty = False
+    #: Whether it holds writes that the work has asked to roll back, so that it must not commit.
+    tangled = False
+    #: Whether the server has our transaction, or savepoint, open.
+    is_open = False
+    working = committed = closed = interrupted = False
 
-    def __init__(self, loan: Loan, is_async: bool, isolation: IsolationLevel | None) -> None:
-        self.loan = loan
-        self.is_async = is_async
+    def __init__(self, connection: Connection, isolation: object = None) -> None:
+        self.connection = connection
+        self.driver = connection.driver
         self.isolation = isolation
-        self.open = self.kept = self.prepares = False
-        self.joined = True
-        self.guard: Guard | None = None
+        self.outer: Transaction | None = None
+        self.depth = 0
+        self.joined = self.holds = False
+        #: For each savepoint in the work: who has run a statement since, and whether it wrote.
+        self.savepoints: list[dict[Borrower | None, bool]] = [{}]
+        self.on_commit: list[Callable[[], object]] = []
 
-    async def run(self, body: Callable[["Transaction"], Awaitable[T]]) -> T:
-        """Rolls back whatever the body leaves uncommitted, and ends the loan."""
-        try:
-            self._hold(self.loan.conn)
-            try:
-                if self.conn.prepare_threshold is not None:
-                    # Once a transaction has run a query, its isolation cannot be set.
-                    if self.facts.direct is None and not (self.adopted and self.isolation):
-                        # A pooler gives its clients process ids of its own making.
-                        [[pid]] = await self.send([_BACKEND_PID])
-                        self.facts.direct = pid == self.conn.pgconn.backend_pid
-                    self.prepares = bool(self.facts.direct)
-                return await body(self)
-            finally:
-                try:
-                    if self.open:
-                        await self._roll_back()
-                finally:
-                    self.facts.holder = self.outer
-        finally:
-            await self.loan.end(self.kept)
+    def hold(self) -> None:
+        lender, state = self.connection.lender, self.driver.state()
+        with _holding:
+            outer = _holders.get(id(self.driver.raw))
+            if outer and not (
+                outer.context in [*contexts()] or (lender and lender.transaction is outer)
+            ):
+                raise TransactionStateError(
+                    "another call is using this connection: share a pool, and in the work of a "
+                    "call make one call at a time"
+                )
+            if outer:
+                outer.note(None, False)
+            if state == "closed":
+                raise ConnectionLostError("the connection is closed")
+            if state == "failed":
+                raise TransactionStateError("the transaction has failed: roll it back first")
+            self.joined = bool(outer) or (state == "open" and not self.connection.owned)
+            self.is_open = state == "open" and not self.joined
+            self.outer, self.depth = outer, outer.depth + 1 if outer else 0
+            _holders[id(self.driver.raw)], self.holds = self, True
 
-    def _hold(self, conn: Connection) -> None:
-        lender = guard_of(conn)
-        self.conn: Connection = lender.conn if lender else conn
-        self.facts: _Facts = conn.__dict__.get("_idempotency") or _learn(conn)
-        with _holders:
-            outer = self.outer = self.facts.holder
-            if outer and outer not in _enclosing.get() and not (lender and lender is outer.guard):
-                raise TransactionStateError("another call is using this connection: share a pool")
-            status = conn.pgconn.transaction_status
-            if status not in (IDLE, _INTRANS) or conn.pgconn.pipeline_status:
-                if conn.closed:
-                    raise ConnectionLostError("the connection is closed")
-                if status == _INERROR:
-                    raise TransactionStateError("the transaction has failed: roll it back first")
-                raise TransactionStateError("the connection is in a pipeline, or in a statement")
-            self.open = self.adopted = (
-                status == _INTRANS and self.loan.owns_transaction and not outer
-            )
-            self.joined = status == _INTRANS and not self.adopted
-            self.depth = depth(conn)
-            self.facts.holder = self
+    def _savepoint(self, mark: int | None = None) -> str:
+        return f"pg_idempotency_{self.depth}" + ("" if mark is None else f"_{mark}")
 
-    @property
-    def savepoint(self) -> str:
-        return f"pg_idempotency_{self.depth}"
-
-    def _opening(self) -> Statement:
+    async def _opening(self, single: bool = False) -> list[str]:
         if self.joined:
-            return command(f"SAVEPOINT {self.savepoint}")
-        level, read_only = self.isolation or self.conn.isolation_level, self.conn.read_only
-        if level is None and read_only is None:
-            return _NOTHING if self.adopted else _BEGIN
-        if not isinstance(level, IsolationLevel | None):
-            raise InvalidArgumentError("isolation must be a psycopg.IsolationLevel")
-        sql = "SET TRANSACTION" if self.adopted else "BEGIN"
-        sql += f" ISOLATION LEVEL {level.name.replace('_', ' ')}" if level else ""
-        return command(sql + {None: "", True: " READ ONLY", False: " READ WRITE"}[read_only])
-
-    def _closing(self) -> Statement:
-        return command(f"RELEASE {self.savepoint}") if self.joined else _COMMIT
-
-    def marker(self, verb: str) -> Statement:
-        """A command on a savepoint that lies between the claim and the work."""
-        return command(f"{verb} {self.savepoint}_work")
-
-    def begin(self, statements: Sequence[Statement], values: Values) -> Awaitable[list[Row]]:
-        batch = Batch(self.conn, [self._opening(), *statements], values, self.prepares)
-        self.open = True
-        return self._exchange(batch, commits=False)
-
-    async def commit(
-        self, statements: Sequence[Statement] = (), values: Values = _NO_VALUES, wrote: bool = True
-    ) -> None:
-        batch = Batch(self.conn, [*statements, self._closing()], values, self.prepares)
+            return [f"SAVEPOINT {self._savepoint()}"]
+        level = self.isolation and str(getattr(self.isolation, "name", self.isolation))
+        level = level.replace("_", " ").upper() if isinstance(level, str) else None
+        if level and level not in _LEVELS:
+            raise InvalidArgumentError('isolation must be an IsolationLevel, as "serializable"')
         try:
-            await self._exchange(batch, commits=wrote and not self.joined)
-        except (IdempotencyError, psycopg.Error) as error:
-            if self.guard and sqlstate_of(error) in _UNDONE:
-                raise TransactionEndedError(ENDED) from error
-            raise
-        self.open, self.kept = False, True
+            return await self.driver.prepare(level, single)
+        except Exception as error:
+            raise await self._explain(error, commits=False) from error
 
-    async def whole(self, statement: Statement, values: Values, writes: bool = True) -> list[Row]:
-        """Begins, runs a statement and commits, in one round trip."""
-        opening = self._opening()
-        statements = [statement] if opening is _BEGIN else [opening, statement, self._closing()]
-        batch = Batch(self.conn, statements, values, self.prepares)
-        self.open = True
-        rows = await self._exchange(batch, commits=writes and not self.joined)
-        self.open, self.kept = False, True
+    def _closing(self) -> str:
+        return f"RELEASE {self._savepoint()}" if self.joined else "COMMIT"
+
+    async def begin(self, *statements: str | Query) -> list[Row]:
+        """Sends the statements, and sets the savepoint at which the work starts."""
+        retries = 0 if self.joined or self.dirty else RETRIES
+        while True:
+            opening = await self._opening()
+            self.is_open = True
+            try:
+                return await self.send([*opening, *statements, f"SAVEPOINT {self._savepoint(0)}"])
+            except Exception as error:
+                if not (retries and is_transient(error)):
+                    raise
+            retries -= 1
+            await self.send(["ROLLBACK"])
+
+    async def whole(self, *statements: str | Query, writes: bool = True) -> list[Row]:
+        """Begins, runs the statements and commits."""
+        single = len(statements) == 1 and self.driver.state() == "idle"
+        opening = await self._opening(single)
+        closing = [] if single and not opening else [self._closing()]
+        self.is_open = True
+        rows = await self.send([*opening, *statements, *closing], commits=writes)
+        self.is_open, self.committed = False, True
         return rows
 
-    async def send(self, statements: Sequence[Statement], values: Values = _NO_VALUES) -> list[Row]:
-        return await self._exchange(Batch(self.conn, statements, values, self.prepares), False)
+    async def finish(self, query: Query | None, *, keep: bool, commit: bool) -> list[Row]:
+        """Keeps or undoes what the work wrote, and sends the query that stores its response.
 
-    async def _exchange(self, batch: Batch, commits: bool) -> list[Row]:
-        conn = self.conn
-        self.facts.unreplicated = False
+        If the work has swapped the transaction for another, our savepoint is gone with the key.
+        """
+        mark = self._savepoint(0)
+        statements: list[str | Query] = [] if keep else [f"ROLLBACK TO {mark}"]
+        statements += [f"RELEASE {mark}", *filter(None, [query])]
         try:
-            if isinstance(conn, psycopg.Connection):
-                with conn.lock:
-                    rows = conn.wait(batch.exchange())
-            else:
-                async with conn.lock:
-                    rows = await conn.wait(batch.exchange())
-        except psycopg.OperationalError as error:
-            if error.sqlstate:
-                raise
-            conn.pgconn.finish()
-            if commits:
-                raise OutcomeUnknownError(
-                    "the connection was lost while committing: retry with the same key"
-                ) from error
-            raise ConnectionLostError(f"the connection was lost: {error}") from error
-        except BaseException as error:
-            if sqlstate_of(error) == NO_SUCH_STATEMENT:
-                self.facts.direct = False
-            # Interrupted in mid-exchange, the connection would read another's replies.
-            if not conn.closed and conn.pgconn.pipeline_status:
-                conn.pgconn.finish()
+            if commit:
+                return await self.commit(*statements, keep=keep)
+            return await self.send(statements)
+        except Exception as error:
+            if sqlstate_of(error) == "25P02":
+                raise TransactionEndedError(ABORTED) from error
+            if sqlstate_of(error) in _UNDONE:
+                raise TransactionEndedError(ENDED) from error
             raise
-        if commits and self.facts.unreplicated:
+
+    async def commit(self, *last: str | Query, keep: bool = True, writes: bool = True) -> list[Row]:
+        rows = await self.send([*last, self._closing()], commits=writes)
+        self.is_open, self.committed = False, keep and writes
+        return rows
+
+    async def send(self, statements: Sequence[str | Query], commits: bool = False) -> list[Row]:
+        if self.interrupted:
+            raise ConnectionLostError("the connection was closed at the timeout")
+        commits = commits and not self.joined
+        try:
+            rows = await self.driver.send(statements)
+        except Exception as error:
+            explained = await self._explain(error, commits)
+            if explained is error:
+                raise
+            raise explained from error
+        if commits and self.driver.unreplicated:
             raise OutcomeUnknownError(
                 "committed locally, but the wait for a synchronous standby was cancelled", "01000"
             )
         return rows
 
-    async def lend(
-        self, work: Callable[[Any], Any], keeps: Callable[[Any], bool] | None = None
-    ) -> Any:
-        """Runs the work, and makes sure that its transaction is still good.
+    async def _explain(self, error: Exception, commits: bool) -> Exception:
+        # A server that is going away may say so before it closes the connection.
+        going = (sqlstate_of(error) or "").startswith(("08", "57P"))
+        if not (going or self.driver.state() == "closed"):
+            return translate(error)
+        await self.driver.close()
+        if commits:
+            return OutcomeUnknownError(
+                "the connection was lost while committing: retry with the same key"
+            )
+        return ConnectionLostError(f"the connection was lost: {error}")
 
-        `keeps` says of the work's result whether its writes are to be committed.
-        """
-        conn, loan = self.conn, self.loan
-        guard = self.guard = Guard(conn, self.prepares)
-        token = _enclosing.set((*_enclosing.get(), self))
-        kept = False
+    def start_work(self, context: Context) -> None:
+        self.context, context.transaction, self.working = context, self, True
+        if self.connection.exposed:
+            self.savepoints[0][None] = False
+        self.connection.start_work(context)
+
+    async def end_work(self, keep: bool) -> None:
+        """Makes sure that the transaction is still good, and refuses the work's late statements."""
+        if not (self.working and self.context):
+            return
         try:
-            with guard as tx:
-                try:
-                    result = await call(self.is_async, work, loan.for_work(tx))
-                    if keeps is None or keeps(result):
-                        if conn.pgconn.transaction_status == _INERROR:
-                            raise TransactionEndedError(ABORTED)
-                        await loan.flush()
-                        kept = True
-                finally:
-                    if not kept:
-                        await loan.discard()
-        except Exception as error:
-            if conn.closed:
-                raise ConnectionLostError("the connection was lost during the work") from error
-            if not isinstance(error, TransactionEndedError):
-                guard.check()
-            raise
+            try:
+                if keep:
+                    self.check()
+                    if self.driver.state() == "failed":
+                        raise TransactionEndedError(ABORTED)
+                    if self.tangled:
+                        raise TransactionEndedError(TANGLED)
+                    await self.connection.end_work(self.context, True)
+            except BaseException:
+                keep = False
+                raise
+            finally:
+                self.working = False
+                if not keep:
+                    await self.connection.end_work(self.context, False)
         finally:
-            _enclosing.reset(token)
+            if self.driver.state() == "closed":
+                raise ConnectionLostError("the connection was lost during the work")
+        if self.broken or self.driver.state() == "idle":
+            raise TransactionEndedError(self.broken or ENDED)
 
-        if conn.closed:
-            raise ConnectionLostError("the connection was lost during the work")
-        guard.check()
+    async def lend(self, context: Context, work: Callable[[], Any]) -> Any:
+        """Runs a call's work, whose writes are to be kept unless it raises."""
+        with entered(context):
+            self.start_work(context)
+            try:
+                result = await call(context.source.is_async, work)
+            except Exception:
+                await self.end_work(keep=False)
+                raise
+            await self.end_work(keep=True)
         return result
 
+    def check(self) -> None:
+        if not self.working:
+            raise TransactionStateError("the call that lent this connection has ended")
+        if self.broken or self.driver.state() == "idle":
+            self.broken = self.broken or ENDED
+            raise TransactionEndedError(self.broken)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Is held around each statement of the work's."""
+        try:
+            yield
+        except Exception as error:
+            if sqlstate_of(error) == "25P02":
+                raise TransactionEndedError(ABORTED) from error
+            raise
+        self.check()
+
+    def note(self, borrower: Borrower | None, is_write: bool) -> str | None:
+        """Records a statement that is about to run.  Returns a savepoint to set before it."""
+        self.check()
+        inner = list(contexts())
+        if inner and inner[-1].is_outside and self.context not in inner:
+            raise TransactionStateError(
+                "this session or connection is in the key's transaction: in outside(), "
+                "take a new one from the pool"
+            )
+        sql = None
+        if borrower and borrower.mark is None and not borrower.autocommit:
+            if self.savepoints[-1]:
+                self.savepoints.append({})
+                sql = f"SAVEPOINT {self._savepoint(len(self.savepoints) - 1)}"
+            borrower.mark = len(self.savepoints) - 1
+        users = self.savepoints[-1]
+        users[borrower] = is_write or users.get(borrower, False)
+        return sql
+
+    def settle(self, borrower: Borrower, commit: bool) -> str | None:
+        """What to send for a borrower's commit or rollback."""
+        if commit:
+            self.check()
+        elif self.broken or not self.working or self.driver.state() in ("idle", "closed"):
+            return None
+        elif borrower.dirty:
+            self.tangled = True
+        mark = borrower.mark
+        if mark is None:
+            return None
+        since = [entry for users in self.savepoints[mark:] for entry in users.items()]
+        others = [(user, wrote) for user, wrote in since if user is not borrower]
+        if commit:
+            if others or not 0 < mark == len(self.savepoints) - 1:
+                return None
+            wrote = self.savepoints.pop().get(borrower, False)
+            self.savepoints[-1][borrower] = wrote or self.savepoints[-1].get(borrower, False)
+            return f"RELEASE {self._savepoint(mark)}"
+
+        if others and not (borrower.failed or (borrower, True) in since):
+            return None  # it has only read
+        if any(wrote for _, wrote in others):
+            self.tangled = True
+            return None
+        for user, _ in others:
+            if user and user.mark is not None and user.mark >= mark:
+                user.mark = None
+        self.savepoints[mark:] = [{None: False} if self.connection.exposed else {}]
+        return f"ROLLBACK TO {self._savepoint(mark)}"
+
     async def interrupt(self) -> None:
-        """Makes the server roll back while the work still runs, from any thread or task."""
-        if self.guard:
-            self.guard.ended = True
-        # A server that waits for a lock would not notice that we have gone.
-        with suppress(psycopg.Error):
-            await resolve(self.conn.cancel_safe(timeout=CONNECT_TIMEOUT))
-        with (
-            suppress(psycopg.Error, OSError),
-            socket.socket(fileno=os.dup(self.conn.fileno())) as duplicate,
-        ):
-            duplicate.shutdown(socket.SHUT_RDWR)
+        """Makes the server roll back, from any thread or task.  It must not overlap close()."""
+        if self.holds:
+            self.broken, self.interrupted = "the handler has outlived its timeout", True
+            await self.driver.interrupt()
 
     async def close(self) -> None:
-        """Closes an interrupted connection, once the work's statement has let go of it."""
-        conn = self.conn
-        if isinstance(conn, psycopg.Connection):
-            with conn.lock:
-                conn.pgconn.finish()
-        else:
-            async with conn.lock:
-                conn.pgconn.finish()
-
-    async def _roll_back(self) -> None:
-        """Never hides the first error.  A connection that cannot roll back is closed."""
-        conn = self.conn
+        """Rolls back whatever is uncommitted, and gives the connection back."""
+        if self.closed:
+            return
+        self.closed = True
         try:
-            if conn.closed or conn.pgconn.transaction_status == IDLE:
-                return
-            if self.joined:
-                await self.send([command(f"ROLLBACK TO {self.savepoint}"), self._closing()])
-            else:
-                await resolve(conn.rollback())
+            if self.holds:
+                await self._let_go()
+        finally:
+            if self.context:
+                self.context.over = self.committed
+            callbacks = self.on_commit if self.committed else []
+            if self.outer:
+                self.outer.on_commit += callbacks
+            await self.connection.release(self.committed, [] if self.outer else callbacks)
+
+    async def _let_go(self) -> None:
+        """Never hides the first error.  A connection that cannot roll back is closed."""
+        driver, key = self.driver, id(self.driver.raw)
+        try:
+            if self.working and self.context:
+                self.working = False
+                await self.connection.end_work(self.context, False)
+            self.connection.undone = self.is_open
+            if self.is_open and driver.state() in ("open", "failed"):
+                undo = [f"ROLLBACK TO {self._savepoint()}", self._closing()]
+                await driver.send(undo if self.joined else ["ROLLBACK"])
+            if self.interrupted or driver.state() == "closed":
+                await driver.close()
+            elif not self.joined:
+                await driver.restore()
         except BaseException as error:
-            conn.pgconn.finish()
-            if not isinstance(error, psycopg.Error | IdempotencyError):
+            await driver.close()
+            if not isinstance(error, Exception):
                 raise
+        finally:
+            if self.outer:
+                users, lender = self.outer.savepoints[-1], self.connection.lender
+                users[lender] = self.committed or users.get(lender, False)
+            if self.outer and self.outer.holds:
+                _holders[key] = self.outer
+            else:
+                _holders.pop(key, None)
+            self.holds = False
+
+
+async def borrow(source: Source, timeout: timedelta | None = None) -> Connection:
+    """Inside work on the same pool, it is the work's own connection."""
+    seconds = None if timeout is None else as_seconds("pool_timeout", timeout)
+    if lender := source.lender:
+        await lender.before(False)
+    if not source.is_pool:
+        connection = await source.borrow(seconds)
+    elif (context := lender.context if lender else context_of(source.pool)) and context.transaction:
+        connection = context.transaction.connection.share()
+    else:
+        with entered(None):
+            connection = await source.borrow(seconds)
+    connection.lender = lender or connection.lender
+    return connection
 
 
 async def transact(
     source: Source,
     body: Callable[[Transaction], Awaitable[T]],
-    pool_timeout: float | None = None,
-    isolation: IsolationLevel | None = None,
+    pool_timeout: timedelta | None = None,
+    isolation: object = None,
     retries: int = RETRIES,
-    *,
-    repeatable: bool = True,
-    spare: bool = False,
 ) -> T:
-    """Gives `body` a transaction, and another if one of our own only lost a race.
-
-    Unless the work is `repeatable`, there is no other once it has been started.
-    """
+    """Gives `body` a transaction, and another if one of our own only lost a race."""
     while True:
-        loan = await (source.borrow_spare() if spare else source.borrow(pool_timeout))
-        transaction = Transaction(loan, source.is_async, isolation)
+        transaction = Transaction(await borrow(source, pool_timeout), isolation)
         try:
-            return await transaction.run(body)
+            transaction.hold()
+            return await body(transaction)
         except Exception as error:
-            final = transaction.joined or transaction.kept or (transaction.guard and not repeatable)
-            if final or retries <= 0 or not is_transient(error):
+            if transaction.joined or retries <= 0 or not is_transient(error):
                 raise
+        finally:
+            await transaction.close()
         retries -= 1

@@ -1,7 +1,7 @@
 """What the calls take and return."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -18,13 +18,16 @@ class Response:
     """What the work returns, to be stored and replayed.
 
     `body` is bytes or text, and `result` any value that JSON can hold.  `failed` stores
-    it as a final refusal; the work's writes are kept either way.
+    it as a final refusal.  To answer the caller of a middleware, give `json`, or `body`
+    and `headers`, in place of `result`.
     """
 
     status: int | None = None
     body: bytes | str | None = None
     result: Any = None
     failed: bool = False
+    json: Any = None
+    headers: Mapping[str, str | list[str]] | None = None
 
 
 Work = Callable[[Any], Response | Awaitable[Response | None] | None]
@@ -70,7 +73,7 @@ def report(hook: Hook | None, scope: str, key: str, operation: str, outcome: Out
 
 @dataclass(frozen=True, slots=True)
 class KeyRecord:
-    """A key's record, as inspect finds it."""
+    """A key's record, as inspect and list_keys find it."""
 
     scope: str
     key: str

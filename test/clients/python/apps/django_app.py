@@ -1,46 +1,55 @@
 """Function views, and REST framework for the route behind a parser."""
 
-from contextlib import suppress
+import functools
 
-import psycopg
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
-from django.db import connection
+from django.db import connection, models
 from django.http import HttpResponse, StreamingHttpResponse
 from django.urls import path
-from plan import METHODS, Plan, routes
+from places import BlockingPlan
+from plan import METHODS, as_scope, blocking, routes
 
+from pg_idempotency import outside
 from pg_idempotency.django import idempotent
 
 urlpatterns = []
 
 
-def perform(plan, steps):
-    for sql, tx, ignored in plan.statements(steps):
-        with (
-            suppress(*ignored),
-            connection.cursor() if tx else psycopg.connect(autocommit=True) as place,
-        ):
-            cursor = place.execute(sql, plan.values)
-            plan.note(sql, cursor.fetchone)
+@functools.cache
+def payments():
+    class Payment(models.Model):
+        id = models.BigAutoField(primary_key=True)
+        tag = models.TextField()
+        derived_key = models.UUIDField(null=True)
+
+        class Meta:
+            app_label = "shop"
+            db_table = "payments"
+
+    return Payment.objects
+
+
+def on_django(tx, sql, values):
+    with connection.cursor() as cursor:
+        cursor.execute(sql, values if "%(" in sql else None)
+        return cursor.description and cursor.fetchone()[0]
 
 
 def handle(request):
     body = None if request.path == "/parsed" else request.body
-    plan = Plan(request.headers["Test-Plan"], request.idempotency)
-    perform(plan, plan.steps)
-    content = plan.body(body)
-
-    def stream():
-        yield content[:1]
-        perform(plan, ["hang"])
-        yield content[1:]
-
-    kind, content_or_stream = (
-        (StreamingHttpResponse, stream()) if plan.answer == "stream" else (HttpResponse, content)
+    plan = BlockingPlan(request.headers, request.path, body, lambda: request.idempotency)
+    plan.on_given, plan.outside = on_django, outside
+    plan.pool_pay = lambda tag, key: payments().create(tag=tag, derived_key=key).id
+    blocking(plan.perform(plan.steps))
+    content, headers = plan.respond()
+    pieces = plan.pieces(content)
+    response = (StreamingHttpResponse if pieces else HttpResponse)(
+        plan.stream(pieces) if pieces else content,
+        status=plan.status,
+        content_type="application/json",
     )
-    response = kind(content_or_stream, status=plan.status, content_type="application/json")
-    for name, value in plan.headers:
+    for name, value in headers:
         response[name] = f"{response[name]}, {value}" if name in response else value
     return response
 
@@ -82,7 +91,10 @@ def create(atomic_requests):
         ROOT_URLCONF=__name__,
     )
     application = get_wsgi_application()
-    for route, options in routes(lambda request, name: request.headers.get(name)).items():
+    payments()
+    for route, options in routes(
+        lambda request: as_scope(request.headers.get("Client-Id"))
+    ).items():
         protect = idempotent(**options)
         view = behind_a_parser(protect) if route == "/parsed" else protect(handle)
         urlpatterns.append(path(route[1:], view))

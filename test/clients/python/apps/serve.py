@@ -1,47 +1,67 @@
-"""Usage: serve.py django|django-atomic|starlette|fastapi
+"""Usage: serve.py APPLICATION [SERVER]
 
-The test application of test/clients/http/README.md.
+The test application of test/clients/http/README.md.  APPLICATION is django, django-atomic,
+flask, starlette, fastapi, fastapi-asyncpg or fastapi-psycopg2.  SERVER is that of an ASGI
+application: uvicorn, gunicorn or hypercorn.
 """
 
+import asyncio
 import socket
 import sys
 
 
 def listen():
-    listener = socket.create_server(("127.0.0.1", 0), backlog=128)
+    listener = socket.create_server(("127.0.0.1", 0), backlog=512)
     print(f"Listening on http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
     return listener
 
 
-def serve_django(atomic_requests):
-    import django_app
+def gunicorn(application, **settings):
     from gunicorn.app.base import BaseApplication
 
     class Server(BaseApplication):
         def load_config(self):
-            self.cfg.set("bind", f"fd://{listen().detach()}")
-            self.cfg.set("threads", 16)
-            self.cfg.set("control_socket_disable", True)
+            fixed = {"bind": f"fd://{listen().detach()}", "control_socket_disable": True}
+            for name, value in (settings | fixed).items():
+                self.cfg.set(name, value)
 
         def load(self):
             return application
 
-    application = django_app.create(atomic_requests)
     Server().run()
 
 
-def serve_asgi(framework):
-    import asgi_app
-    import uvicorn
+def uvicorn(application):
+    from uvicorn import Config, Server
 
-    uvicorn.Server(uvicorn.Config(getattr(asgi_app, framework)(), access_log=False)).run([listen()])
+    Server(Config(application, access_log=False)).run([listen()])
 
 
-def main(framework):
-    if framework.startswith("django"):
-        serve_django(framework == "django-atomic")
+def hypercorn(application):
+    from hypercorn import Config
+    from hypercorn.asyncio import serve
+
+    asyncio.run(serve(application, Config.from_mapping(bind=f"fd://{listen().detach()}")))
+
+
+def main(name, server="uvicorn"):
+    framework, *variant = name.split("-")
+    if framework == "django":
+        import django_app
+
+        gunicorn(django_app.create(atomic_requests=bool(variant)), threads=24)
+    elif framework == "flask":
+        import flask_app
+
+        gunicorn(flask_app.app, threads=24)
     else:
-        serve_asgi(framework)
+        import asgi_app
+
+        application = getattr(asgi_app, framework)(*variant)
+        if server == "gunicorn":
+            gunicorn(application, worker_class="asgi")
+        else:
+            {"uvicorn": uvicorn, "hypercorn": hypercorn}[server](application)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ import psycopg
 import pytest
 from support import Client, Observer
 
+OLDEST = "OLDEST" in os.environ
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
@@ -61,6 +63,12 @@ def client(request, admin, scope):
     return Client(request.param == "async", scope)
 
 
+@pytest.fixture(params=["psycopg", "other"])
+def driver(request):
+    """SQLAlchemy's."""
+    return request.param
+
+
 @pytest.fixture
 def database(admin):
     """The name of an empty database."""
@@ -71,10 +79,24 @@ def database(admin):
 
 
 def pytest_collection_modifyitems(items):
-    """Tests marked `direct` are about a connection's own session, which a pooler hides."""
+    """Tests marked `direct` are about a connection's own session, which a pooler hides.
+
+    Only the oldest Python has asyncpg and Celery, so those tests run there.
+    """
+
+    def runs_here(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        if (given.get("client"), given.get("driver")) == ("async", "other"):
+            return OLDEST
+        if item.get_closest_marker("oldest"):
+            return OLDEST
+        return True
+
+    items[:] = filter(runs_here, items)
     if "POOLER" in os.environ:
         items[:] = [item for item in items if not item.get_closest_marker("direct")]
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "direct: not behind a pooler")
+    config.addinivalue_line("markers", "oldest: with the packages of oldest.txt")

@@ -7,9 +7,13 @@ import inspect
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import psycopg_pool
+from sqlalchemy import create_engine
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 import pg_idempotency
 import pg_idempotency.aio
@@ -18,6 +22,17 @@ from pg_idempotency import Response
 TOP = Path(__file__).parents[4]
 HOST = os.environ.get("POOLER", os.environ["PGHOST"])
 PAY = "INSERT INTO payments (scope, receipt) VALUES (%s, %s)"
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Payment(Base):
+    __tablename__ = "payments"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    scope: Mapped[str]
+    receipt: Mapped[str | None]
 
 
 class Declined(Exception):
@@ -30,9 +45,9 @@ async def done(value):
 
 def blocking(function):
     @functools.wraps(function)
-    def run(*args):
+    def run(*args, **kwargs):
         try:
-            function(*args).send(None)
+            function(*args, **kwargs).send(None)
         except StopIteration as stop:
             return stop.value
         raise AssertionError("blocking work was suspended")
@@ -54,7 +69,7 @@ class Client:
 
     def __getattr__(self, name):
         function = getattr(pg_idempotency.aio if self.is_async else pg_idempotency, name)
-        defaults = {"scope": self.scope, "key": "k"}
+        defaults = {"scope": self.scope, "key": "k", "purge": False}
         if name == "first_time_batch":
             del defaults["key"]
         accepted = inspect.signature(function).parameters
@@ -73,14 +88,41 @@ class Client:
         self.opened.append(await done(kind.connect(**{"host": HOST} | options)))
         return self.opened[-1]
 
-    async def pool(self, size=2, **options):
+    async def pool(self, size=2, autocommit=False, **options):
         kind = psycopg_pool.AsyncConnectionPool if self.is_async else psycopg_pool.ConnectionPool
-        self.opened.append(kind(kwargs={"host": HOST}, min_size=size, open=False, **options))
+        self.opened.append(
+            kind(
+                kwargs={"host": HOST, "autocommit": autocommit},
+                min_size=size,
+                open=False,
+                **options,
+            )
+        )
         await done(self.opened[-1].open(wait=True))
         return self.opened[-1]
 
+    def engine(self, driver, size=1, **options):
+        """`driver` is "psycopg", or "other": psycopg2 or asyncpg."""
+        if driver == "other":
+            driver = "asyncpg" if self.is_async else "psycopg2"
+        engine = (create_async_engine if self.is_async else create_engine)(
+            f"postgresql+{driver}://",
+            connect_args={"host": HOST},
+            **{"pool_size": size, "max_overflow": 0} | options,
+        )
+        self.opened.append(SimpleNamespace(close=engine.dispose))
+        return engine
+
+    def session(self, bind):
+        return (AsyncSession if self.is_async else Session)(bind)
+
+    async def outside(self, work):
+        if self.is_async:
+            return await pg_idempotency.aio.outside(work)
+        return pg_idempotency.outside(blocking(work))
+
     async def close(self):
-        for thing in self.opened:
+        for thing in reversed(self.opened):
             await done(thing.close())
 
     @contextlib.asynccontextmanager

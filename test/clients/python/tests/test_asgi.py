@@ -1,16 +1,19 @@
 """What is particular to ASGI.  The HTTP suite has what all middleware shares."""
 
 import asyncio
+import gzip
 import re
+import zlib
 from datetime import timedelta
 
 import httpx
 import pytest
-from fastapi import BackgroundTasks, FastAPI, Request
-from fastapi.responses import FileResponse, JSONResponse
-from support import Client, Declined
+from fastapi import BackgroundTasks, Depends, FastAPI, Request
+from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
+from support import Client, Declined, Payment
 
 from pg_idempotency import InvalidArgumentError, TransactionStateError
+from pg_idempotency._http.messages import decode_body
 from pg_idempotency.asgi import IdempotencyMiddleware
 
 
@@ -23,7 +26,12 @@ async def protected(client, app, **options):
     async def caller(scope):
         return client.scope
 
-    options = {"pool": await client.pool(), "mode": "transaction", "scope": caller} | options
+    options = {
+        "pool": await client.pool(),
+        "mode": "transaction",
+        "scope": caller,
+        "purge": False,
+    } | options
     return IdempotencyMiddleware(app, **options)
 
 
@@ -83,7 +91,7 @@ async def test_a_request_that_the_server_cancels_is_finished(client, seen):
     await client.until(lambda: seen.state == (1, "completed"))
 
 
-async def test_a_handler_that_outlives_its_cancellation_cannot_write(client, seen):
+async def test_a_handler_that_outlives_its_cancellation_cannot_write(client, seen, caplog):
     app, errors = FastAPI(), []
 
     @app.post("/")
@@ -96,10 +104,12 @@ async def test_a_handler_that_outlives_its_cancellation_cannot_write(client, see
             except Exception as error:
                 errors.append(error)
 
-    middleware = await protected(client, app, timeout=timedelta(milliseconds=200))
+    middleware = await protected(client, app, timeout=timedelta(seconds=1))
     assert (await caller_of(middleware).post("/")).json()["code"] == "try_again"
     await client.until(lambda: errors)
-    assert re.search("has ended|ended the transaction|connection is closed", str(errors[0]))
+    assert "outlived its timeout" in caplog.text
+    assert "lost" not in caplog.text
+    assert re.search("timeout|has ended|ended the transaction|connection is closed", str(errors[0]))
     assert seen.state == (0, None)
 
 
@@ -135,3 +145,94 @@ async def test_misuse(client):
     for paths in ("/payments", ["/orders/{id}"]):
         with pytest.raises(InvalidArgumentError, match="paths must be"):
             await protected(client, app, paths=paths)
+
+
+async def test_requests_that_share_the_servers_state_keep_their_own_keys(client):
+    app, shared, arrived = FastAPI(), {}, []
+
+    @app.post("/")
+    async def pay(request: Request):
+        arrived.append(request)
+        await client.until(lambda: len(arrived) == 2)
+        request.state.note = "for the middleware outside"
+        return request.state.idempotency.key
+
+    async def server(scope, receive, send):
+        await middleware(scope | {"state": shared}, receive, send)
+
+    middleware = await protected(client, app)
+    sent = [caller_of(server).post("/", headers={"Idempotency-Key": key}) for key in "ab"]
+    assert [response.json() for response in await asyncio.gather(*sent)] == ["a", "b"]
+    assert shared == {"note": "for the middleware outside"}
+
+
+async def test_a_session_that_commits_after_its_response_commits_with_the_key(client, seen):
+    app, engine, afterwards = FastAPI(), client.engine("psycopg"), []
+
+    async def get_db():
+        async with client.session(engine) as session:
+            yield session
+            await session.commit()
+
+    @app.post("/")
+    async def pay(request: Request, tasks: BackgroundTasks, db=Depends(get_db)):  # noqa: B008
+        db.add(Payment(scope=client.scope))
+        tasks.add_task(lambda: afterwards.append(seen.state))
+        return JSONResponse({}, int(request.headers["Idempotency-Key"]))
+
+    caller = caller_of(await protected(client, app, pool=engine))
+    for status in (500, 402, 201, 201):
+        response = await caller.post("/", headers={"Idempotency-Key": str(status)})
+        assert response.status_code == status
+    assert (seen.payments, afterwards) == (1, [(1, None)])
+
+
+async def test_background_tasks_run_though_the_caller_has_gone(client, seen):
+    app, ran = FastAPI(), []
+
+    @app.post("/")
+    async def pay(tasks: BackgroundTasks):
+        tasks.add_task(lambda: ran.append(seen.state))
+
+    async def server(scope, receive, send):
+        async def gone(message):
+            await send(message)
+            raise ConnectionResetError
+
+        await middleware(scope, receive, gone)
+
+    middleware = await protected(client, app)
+    await caller_of(server).post("/")
+    assert ran == [(0, "completed")]
+
+
+async def test_only_the_routers_redirect_frees_the_key(client, seen):
+    app, inner = FastAPI(), FastAPI()
+    for it in (app, inner):
+        it.post("/pay")(lambda: RedirectResponse("/done"))
+    app.mount("/inner", inner)
+    caller = caller_of(await protected(client, app))
+    for path, state in (("/pay/", None), ("/inner/pay/", None), ("/pay", "completed")):
+        assert (await caller.post(path)).status_code == 307
+        assert seen.state == (0, state)
+
+
+def test_each_gzip_member_is_inflated_from_a_small_piece(monkeypatch):
+    """zlib copies the rest of its input after each member, which took quadratic time."""
+    fed, make = [], zlib.decompressobj
+
+    class Counting:
+        def __init__(self, bits):
+            self.inflater = make(bits)
+
+        def __getattr__(self, name):
+            return getattr(self.inflater, name)
+
+        def decompress(self, piece):
+            fed.append(len(piece))
+            return self.inflater.decompress(piece)
+
+    monkeypatch.setattr(zlib, "decompressobj", Counting)
+    body = gzip.compress(b"{") + gzip.compress(b"") * 5000 + gzip.compress(b"}")
+    assert decode_body(body, "application/json", "gzip", 2**20) == (b"{}", "application/json")
+    assert max(fed) <= 1024

@@ -1,11 +1,12 @@
 """once, run, first_time and the rest, with good and bad arguments."""
 
+import gc
 import json
 import os
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
+from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import psycopg
 import psycopg_pool
 import pytest
 from psycopg.rows import dict_row
-from support import HOST, PAY, Declined, never
+from support import HOST, PAY, TOP, Declined, never
 
 import pg_idempotency
 from pg_idempotency import (
@@ -26,6 +27,9 @@ from pg_idempotency import (
     UnfinishedError,
     aio,
 )
+from pg_idempotency._reserve import shared_by
+from pg_idempotency._sources import source_of
+from pg_idempotency._statements import Statement
 
 
 @pytest.mark.parametrize(
@@ -49,6 +53,31 @@ async def test_a_replay_equals_the_first_answer(client, seen, response, expected
         assert (answer.outcome, answer.failed) == (outcome, failed)
         assert (answer.status, answer.body, answer.result) == expected
     assert seen.state == (1, "failed" if failed else "completed")
+
+
+async def test_the_first_answer_has_the_order_and_the_numbers_of_its_replay(client):
+    pool, response = await client.pool(), Response(result={"long": 1e30, "b": 1.0, "a": -0.0})
+    for call in (client.once, client.once_external):
+        key = uuid.uuid4()
+        first, second = [await call(pool, key=key, work=lambda _: response) for _ in range(2)]
+        assert repr(first.result) == repr(second.result)
+
+
+@pytest.mark.parametrize("call", ["once", "once_external"])
+async def test_uuids_decimals_and_times_are_serialised(client, call):
+    digits, moment = (
+        "12345678901234567890123456789.012345678901",
+        "2030-01-02T03:04:05.000006+00:00",
+    )
+    value = [uuid.UUID(int=1), Decimal(digits), datetime.fromisoformat(moment), date(2030, 1, 2)]
+    pool, call = await client.pool(), getattr(client, call)
+    answer = await call(pool, payload=value, work=lambda _: Response(result=value))
+    assert answer.result == [str(value[0]), digits, moment, "2030-01-02"]
+
+    value[1:3] = Decimal(f"{digits}00"), value[2].astimezone(timezone(timedelta(hours=2)))
+    assert (await call(pool, payload=value, work=never)).result == answer.result
+    value[1] = Decimal(f"{digits}01")
+    assert (await call(pool, payload=value, work=never)).outcome == "mismatch"
 
 
 async def test_other_outcomes_are_values(client, seen, scope):
@@ -109,20 +138,20 @@ async def test_any_text_and_json_survive(client, seen):
         ({"scope": ""}, InvalidArgumentError, "scope .* is empty"),
         ({"scope": True}, InvalidArgumentError, "scope .* is a bool"),
         ({"key": 1.0}, InvalidArgumentError, "key .* is a float"),
-        ({"key": "k\0other"}, InvalidArgumentError, "0x00"),
+        ({"key": "k\0other"}, InvalidArgumentError, "NUL"),
         ({"key": "\ud800"}, InvalidArgumentError, "key must be text"),
         ({"key": "k" * 256}, TooLargeError, "key"),
         ({"operation": None}, InvalidArgumentError, "operation"),
         ({"ttl": 60}, InvalidArgumentError, "ttl must be a timedelta"),
         ({"ttl": timedelta(0)}, InvalidArgumentError, "ttl"),
         ({"pool_timeout": 5}, InvalidArgumentError, "pool_timeout must be a timedelta"),
-        ({"isolation": "serializable"}, InvalidArgumentError, "IsolationLevel"),
+        ({"isolation": "strict"}, InvalidArgumentError, "IsolationLevel"),
         ({"payload": '{"card": "secret-4242"'}, InvalidArgumentError, "not JSON.* column 23"),
         ({"payload": '["secret-4242", NaN]'}, InvalidArgumentError, "not JSON"),
         ({"payload": b'["secret-4242\xff"]'}, InvalidArgumentError, "not JSON"),
         ({"payload": ["secret-4242\0"]}, InvalidArgumentError, "NUL"),
         ({"payload": '["secret-4242\\ud800"]'}, InvalidArgumentError, "surrogate"),
-        ({"payload": {"secret-4242": Decimal(1)}}, InvalidArgumentError, "Decimal"),
+        ({"payload": {"secret-4242": {1}}}, InvalidArgumentError, "set"),
         ({"work": None}, InvalidArgumentError, "work must be a function"),
     ],
 )
@@ -176,7 +205,8 @@ def test_concurrent_duplicates_pay_once(seen, scope):
 
     def send(number):
         wait = timedelta(minutes=1)
-        return pg_idempotency.once(pool, scope=scope, key=number // 8, wait=wait, work=work).outcome
+        request = {"scope": scope, "key": number // 8, "wait": wait, "purge": False}
+        return pg_idempotency.once(pool, work=work, **request).outcome
 
     with (
         psycopg_pool.ConnectionPool(kwargs={"host": HOST}, open=True) as pool,
@@ -237,6 +267,17 @@ async def test_first_time(client, seen, scope):
     assert seen.state == (1, "completed")
 
 
+@pytest.mark.parametrize("name", ["sent", "/sent"])
+async def test_first_time_ignores_members(client, name):
+    pool = await client.pool()
+    for sent in range(2):
+        options = {"payload": {"sent": sent}, "ignore": [name], "work": lambda *_: None}
+        assert await client.first_time(pool, **options) == (not sent)
+        assert await client.first_time_external(pool, key="job", **options) == (not sent)
+    with pytest.raises(InvalidArgumentError, match="top level"):
+        await client.first_time(pool, ignore=["/meta/sent"], work=never)
+
+
 async def test_first_time_without_work_needs_a_transaction(client, seen):
     conn = await client.connect()
     with pytest.raises(TransactionStateError, match="pass the work"):
@@ -295,6 +336,45 @@ async def test_inspect_and_purge(client, seen, scope):
     await client.until(lambda: seen.column("purge_after < now()", "4"))
     assert await client.purge(conn, batch_size=2) == 5
     assert seen.column("state") == "completed"
+
+
+async def test_list_keys_forget_and_erase_scope(client, seen):
+    pool = await client.pool()
+    for key in "cab":
+        await client.once(pool, key=key, subject=None if key == "a" else 7, work=client.pay)
+
+    async def listed(**options):
+        return "".join(record.key for record in await client.list_keys(pool, **options))
+
+    assert [await listed(), await listed(subject=7), await listed(after_key="a", max_keys=1)] == [
+        "abc",
+        "bc",
+        "b",
+    ]
+    assert [await client.forget(pool, key="a") for _ in range(2)] == [True, False]
+    assert await client.erase_scope(pool) == 2
+    assert (await client.once(pool, key="b", work=never)).outcome == "erased"
+
+
+@pytest.mark.direct
+async def test_the_package_purges_where_the_server_does_not(client, database):
+    with psycopg.connect(dbname=database, autocommit=True) as own:
+        own.execute((TOP / "sql/portable.sql").read_text())
+        own.execute(
+            """SELECT idempotency.first_time('s', n::text, ttl => '1 us')
+                 FROM generate_series(1, 1500) n"""
+        )
+        conn = await client.connect(dbname=database)
+        await client.once(conn, purge=False, work=lambda _: None)
+        assert not shared_by(source_of(conn)).next_purge
+        await client.once(conn, purge=True, work=never)
+        await client.until(lambda: own.execute("TABLE idempotency.idempotency_keys").rowcount == 1)
+
+
+def test_no_statement_can_be_answered_from_a_proxys_cache():
+    statements = [it for it in gc.get_objects() if type(it) is Statement]
+    assert len(statements) > 20
+    assert all("pg_catalog.now()" in it.numbered for it in statements)
 
 
 @pytest.mark.direct

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import json
+import os
+import sys
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -14,7 +17,8 @@ from support import HOST, Declined, until
 settings.configure(
     ALLOWED_HOSTS=["testserver"],
     DATABASES={
-        "default": {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "HOST": HOST}
+        alias: {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "HOST": HOST}
+        for alias in ("default", "other")
     },
     INSTALLED_APPS=["pg_idempotency.django"],
     MIDDLEWARE=["django.middleware.csrf.CsrfViewMiddleware"],
@@ -27,10 +31,15 @@ settings.configure(
     SECRET_KEY="test",
     USE_TZ=True,
 )
+# Django takes psycopg 2 only where it finds no other.
+if "OLDEST" in os.environ:
+    psycopg, sys.modules["psycopg"] = sys.modules["psycopg"], None
+    __import__("django.db.backends.postgresql.base")
+    sys.modules["psycopg"] = psycopg
 django.setup()
 
 # ruff: noqa: E402
-from rest_framework import authentication, exceptions
+from rest_framework import authentication, exceptions, permissions
 
 
 class Authentication(authentication.BaseAuthentication):
@@ -54,10 +63,10 @@ from django.test import AsyncClient, Client, RequestFactory
 from django.urls import clear_url_caches, path
 from django.utils.decorators import method_decorator
 from django.views import View
-from rest_framework.decorators import api_view
+from rest_framework.decorators import action, api_view
 from rest_framework.response import Response
 from rest_framework.views import APIView
-from rest_framework.viewsets import ViewSet
+from rest_framework.viewsets import GenericViewSet, ViewSet
 
 from pg_idempotency import (
     InvalidArgumentError,
@@ -66,6 +75,7 @@ from pg_idempotency import (
     first_time,
     once,
     once_external,
+    outside,
 )
 from pg_idempotency.django import idempotent
 from pg_idempotency.django.test import clear_keys
@@ -97,7 +107,7 @@ class Site:
         def scope(request):
             return getattr(request, "user", None) or request.headers["User"]
 
-        return idempotent(**{"mode": mode, "scope": scope} | options)
+        return idempotent(**{"mode": mode, "scope": scope, "purge": False} | options)
 
     def serve(self, view):
         urlpatterns[:] = [path("", view)]
@@ -118,7 +128,7 @@ class Site:
 def site(request, admin, scope):
     connections.settings["default"]["ATOMIC_REQUESTS"] = request.param
     yield Site(scope)
-    connection.close()
+    connections.close_all()
 
 
 def make_view(kind, protect, work):
@@ -342,7 +352,7 @@ def test_an_async_view(admin, seen, scope, as_class):
 
 
 def test_a_timeout_frees_the_key_while_the_view_runs(site, seen, scope):
-    @site.protect(timeout=timedelta(milliseconds=50))
+    @site.protect(timeout=timedelta(seconds=1))
     def view(request):
         with contextlib.suppress(Exception):
             site.pay()
@@ -418,3 +428,105 @@ def test_a_lease_is_renewed_and_the_command_purges(site, seen, scope, capsys):
     call_command("purge_idempotency_keys", batch_size=1)
     assert "Expired keys deleted: " in capsys.readouterr().out
     assert seen.state == (1, None)
+
+
+def test_the_driver_is_the_one_that_was_meant():
+    assert connection.Database.__name__ == ("psycopg2" if "OLDEST" in os.environ else "psycopg")
+
+
+@pytest.mark.parametrize("kind", ["function", "api class"])
+@pytest.mark.parametrize("error", [Declined, Http404])
+def test_an_external_view_keeps_atomic_requests(site, seen, kind, error):
+    def work(request):
+        assert seen.state == (0, "processing")
+        site.pay()
+        raise error
+
+    site.serve(make_view(kind, site.protect("external"), work))
+    with contextlib.suppress(Declined):
+        site.post()
+    assert seen.payments == (0 if connection.settings_dict["ATOMIC_REQUESTS"] else 1)
+
+
+@pytest.mark.parametrize(("status", "paid"), [(201, 1), (402, 0)])
+def test_an_external_view_can_end_in_a_transaction(site, seen, status, paid):
+    @site.protect("external")
+    def view(request):
+        request.idempotency.attempt.save_checkpoint("charged")
+        assert seen.column("checkpoint") == "charged"
+        request.idempotency.begin()
+        site.pay()
+        assert seen.payments == 0
+        return HttpResponse(status=status)
+
+    site.serve(view)
+    assert [site.post().status_code for _ in range(2)] == [status] * 2
+    assert (seen.payments, site.committed) == (paid, [False] * paid)
+
+
+def test_a_write_to_another_database_is_refused_but_outside(site, seen, scope):
+    def audit():
+        Payment.objects.using("other").create(scope=scope)
+        Payment.objects.create(scope=scope)
+
+    @site.protect()
+    def view(request):
+        site.pay()
+        assert Payment.objects.using("other").filter(scope=scope).count() == 0
+        outside(audit)
+        audit()
+
+    site.serve(view)
+    with pytest.raises(TransactionStateError, match=r"'other'.*`using`.*outside"):
+        site.post()
+    assert (seen.state, site.committed) == ((2, None), [])
+
+
+def test_a_replay_needs_the_objects_permission(site, seen, scope):
+    class Owner(permissions.BasePermission):
+        def has_object_permission(self, request, view, payment):
+            return "Disowned" not in request.headers
+
+    @site.protect()
+    class Payments(GenericViewSet):
+        queryset = Payment.objects.all()
+        permission_classes = [Owner]
+
+        def refund(self, request, pk):
+            return Response(self.get_object().id)
+
+    payment = Payment.objects.create(scope=scope)
+    view = Payments.as_view({"post": "refund"})
+    site.serve(functools.wraps(view)(lambda request: view(request, pk=payment.id)))
+    assert site.post().status_code == 200
+    assert site.post(headers={"Disowned": "yes"}).status_code == 403
+    Payment.objects.filter(scope=scope).delete()
+    assert site.post()["Idempotent-Replayed"] == "true"
+
+
+@pytest.mark.parametrize("around_as_view", [False, True])
+def test_an_actions_own_options_win(site, seen, around_as_view):
+    class Payments(ViewSet):
+        def create(self, request):
+            return Response(request.idempotency.mode)
+
+        @action(detail=False, methods=["post"])
+        @site.protect("external")
+        def charge(self, request):
+            return Response([request.idempotency.mode, connection.in_atomic_block])
+
+    protect, modes = site.protect(), []
+    protected = Payments if around_as_view else protect(Payments)
+    for name in ("create", "charge"):
+        view = protected.as_view({"post": name})
+        site.serve(protect(view) if around_as_view else view)
+        modes.append(site.post(headers={"Idempotency-Key": name}).json())
+    assert modes == ["transaction", ["external", connection.settings_dict["ATOMIC_REQUESTS"]]]
+
+
+def test_a_refusal_inside_a_tests_transaction_is_stored_without_its_writes(site, scope):
+    site.serve(site.protect()(lambda _: JsonResponse(site.pay(), status=402)))
+    with transaction.atomic():
+        assert [site.post().get("Idempotent-Replayed") for _ in range(2)] == [None, "true"]
+        assert not Payment.objects.filter(scope=scope).exists()
+    assert site.committed == []

@@ -1,16 +1,23 @@
 """Rule 6: work outside the database, and the reconciler."""
 
+import asyncio
+import json
 from datetime import timedelta
 
+import psycopg_pool
 import pytest
-from support import Declined, done, never
+from psycopg import IsolationLevel
+from support import Client, Declined, done, never
 
 from pg_idempotency import (
+    InvalidArgumentError,
     LeaseLostError,
+    MismatchError,
     Reconciled,
     Response,
     TooLargeError,
     TransactionStateError,
+    UnfinishedError,
 )
 
 SHORT = timedelta(milliseconds=150)
@@ -50,7 +57,7 @@ async def test_an_open_transaction_is_refused(client, seen):
     with pytest.raises(TransactionStateError, match="must commit first"):
         await client.once_external(conn, work=never)
     with pytest.raises(TransactionStateError, match="must commit first"):
-        await client.reconcile(conn, settle=never)
+        await client.reconcile(conn, operation="charge", settle=never)
     await done(conn.commit())
     assert seen.state == (1, None)
 
@@ -178,3 +185,134 @@ async def test_reconcile(client, seen, scope):
     settled += await client.reconcile(pool, operation=scope, settle=settle)
     assert settled == [Reconciled(scope, state, state) for state in states]
     assert [seen.column("state", key) for key in states] == ["processing", *states[1:]]
+
+
+@pytest.mark.parametrize("raises", [False, True])
+async def test_writes_after_begin_commit_with_the_response(client, seen, raises):
+    pool = await client.pool(size=1)
+
+    async def work(attempt):
+        await client.pay(await done(attempt.begin()))
+        async with client.within(pool.connection()) as conn:
+            await client.pay(conn)
+        with pytest.raises(TransactionStateError, match="before begin"):
+            await done(attempt.save_checkpoint(1))
+        assert seen.state == (0, "processing")
+        if raises:
+            raise Declined
+
+    try:
+        await client.once_external(pool, work=work)
+    except Declined:
+        assert raises
+    assert seen.state == ((0, "processing") if raises else (2, "completed"))
+
+
+async def test_no_renewal_meets_the_transaction_of_begin(client, seen, scope):
+    conn = await client.connect()
+    await done(conn.set_isolation_level(IsolationLevel.REPEATABLE_READ))
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+
+    async def work(attempt):
+        await renewed(client, seen)
+        await client.pay(await done(attempt.begin()))
+        await client.until(lambda: seen.column("lease_until + '0.3 s' < clock_timestamp()"))
+        assert not seen.value(waiting)
+        rival = seen.value("SELECT outcome::text FROM idempotency.claim(%s, 'k', NULL)", scope)
+        assert rival == "in_progress"
+
+    await client.once_external(conn, lease=SHORT, work=work)
+    assert seen.state == (1, "completed")
+
+
+async def test_first_time_external_raises_until_the_work_is_done(client, seen):
+    pool, now = await client.pool(), {"wait": timedelta(0)}
+    with pytest.raises(UnfinishedError, match="released"):
+        await client.first_time_external(pool, work=lambda attempt: attempt.release())
+    with pytest.raises(Declined):
+        await client.first_time_external(pool, takeover=True, work=crash)
+    assert await client.first_time_external(pool, work=lambda _: "sent", **now) is True
+    assert await client.first_time_external(pool, work=never) is False
+    assert seen.column("expires_at - created_at").days in (29, 30)
+    with pytest.raises(MismatchError):
+        await client.first_time_external(pool, payload=[1], work=never)
+
+    with pytest.raises(Declined):
+        await client.first_time_external(pool, key="other", work=crash)
+    with pytest.raises(UnfinishedError, match="in_progress"):
+        await client.first_time_external(pool, key="other", work=never, **now)
+
+
+@pytest.mark.direct
+async def test_many_leases_share_a_few_connections(admin, seen, scope):
+    client, count, together, most = Client(True, scope), 150, asyncio.Event(), 0
+    started = "SELECT count(*) FROM idempotency.idempotency_keys WHERE scope = %s"
+    connected = "SELECT count(*) FROM pg_stat_activity WHERE application_name = %s"
+    options = {"kwargs": {"application_name": scope}, "min_size": 5, "open": False}
+
+    async def work(_):
+        await together.wait()
+
+    async with psycopg_pool.AsyncConnectionPool(**options) as pool:
+        lease = timedelta(seconds=3)
+        calls = asyncio.gather(
+            *(client.once_external(pool, key=n, lease=lease, work=work) for n in range(count))
+        )
+        await client.until(lambda: seen.value(started, scope) == count)
+        deadline = seen.column("lease_until", "0")
+        await client.until(lambda: seen.column("lease_until", "0") > deadline)
+        together.set()
+        while not calls.done():
+            most = max(most, seen.value(connected, scope))
+            await asyncio.sleep(0.002)
+        assert {answer.outcome for answer in await calls} == {"acquired"}
+    assert 5 < most <= 10
+
+
+@pytest.mark.direct
+async def test_a_spare_has_the_role_that_the_pool_configures(client, admin, seen, scope):
+    role, roles = f"role_{scope[:8]}", []
+    admin.execute(f"CREATE ROLE {role} SUPERUSER")
+
+    def configure(conn):
+        conn.execute(f"SET ROLE {role}").connection.commit()
+
+    async def configure_async(conn):
+        await (await conn.execute(f"SET ROLE {role}")).connection.commit()
+
+    async def ask():
+        async with client.within(pool.connection()) as conn:
+            roles.append(await done((await done(conn.execute("SELECT current_user"))).fetchone()))
+
+    async def work(_):
+        await client.outside(ask)
+
+    pool = await client.pool(configure=configure_async if client.is_async else configure)
+    await client.once(pool, work=work)
+    assert roles == [(role,)]
+
+
+async def test_a_reconciler_keeps_to_its_route_and_answers_its_caller(client, admin, seen, scope):
+    begin = """SELECT status, headers, body FROM idempotency.http_begin(
+        %s, %s, 'POST', '/', operation => %s, lease => '1 us')"""
+    for key, operation in (("json", scope), ("result", scope), ("other", f"POST /{scope}")):
+        admin.execute(begin, [scope, key, operation])
+    pool = await client.pool()
+    with pytest.raises(TypeError, match="operation"):
+        await client.reconcile(pool, settle=never)
+    with pytest.raises(InvalidArgumentError, match="any_route"):
+        await client.reconcile(pool, operation="POST", settle=never)
+    await client.reconcile(pool, operation="PATCH", any_route=True, settle=never)
+
+    async def settle(attempt):
+        await client.pay(await done(attempt.begin()))
+        return Response(201, **{attempt.key if attempt.key == "json" else "result": {"id": 7}})
+
+    assert len(await client.reconcile(pool, operation=scope, settle=settle)) == seen.payments == 2
+    assert seen.column("state", "other") == "processing"
+    for key in ("result", "json"):
+        status, headers, body = admin.execute(begin, [scope, key, scope]).fetchone()
+        assert (status, json.loads(body)) == (201, {"id": 7})
+    assert headers["content-type"] == "application/json"
+    with pytest.raises(InvalidArgumentError, match="json="):
+        await client.reconcile(pool, operation=f"POST /{scope}", settle=settle)

@@ -11,10 +11,13 @@ import pg_idempotency
 from pg_idempotency import Installation, NotInstalledError, UpdateRequiredError
 
 PRELOADED = os.environ["EDITION"] == "extension"
-RELEASE_1_0 = {
-    "extension": "CREATE EXTENSION pg_idempotency VERSION '1.0'",
-    "portable": (TOP / "sql/released/portable--1.0.sql").read_text(),
-}
+MAY = "SELECT has_function_privilege(%s, %s::regproc, 'EXECUTE')"
+
+
+def script(edition, release):
+    if edition == "extension":
+        return f"CREATE EXTENSION pg_idempotency VERSION '{release}'"
+    return (TOP / f"sql/released/portable--{release}.sql").read_text()
 
 
 @pytest.fixture
@@ -32,52 +35,71 @@ def role(admin, superuser, database):
 
 
 @pytest.mark.direct
-async def test_a_superuser_gets_the_extension(client, superuser, database, role, caplog):
+async def test_a_superuser_gets_the_extension(client, superuser, database, role):
     conn = await client.connect(dbname=database)
     with pytest.raises(NotInstalledError, match=r"install\(db\)"):
         await client.once(conn, work=never)
     made = await client.install(conn)
-    assert made == Installation("extension", "1.1", "installed", purges=PRELOADED)
-    assert ("schedule purge" in caplog.text) != PRELOADED
+    assert made == Installation("extension", "1.2", "installed", purges=PRELOADED)
 
     stranger = await client.connect(dbname=database, user=role)
     found = await client.install(stranger, update=True)
-    assert found == Installation("extension", "1.1", "none", purges=PRELOADED)
+    assert found == Installation("extension", "1.2", "none", purges=PRELOADED)
 
 
 @pytest.mark.direct
-async def test_an_owner_gets_the_portable_edition(client, admin, database, role, caplog):
+async def test_an_owner_gets_the_portable_edition(client, admin, database, role):
     owner = await client.connect(dbname=database, user=role)
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         await client.install(owner)
     admin.execute(f"ALTER DATABASE {database} OWNER TO {role}")
-    assert await client.install(owner) == Installation("portable", "1.1", "installed", False)
-    assert "schedule purge" in caplog.text
+    assert await client.install(owner) == Installation("portable", "1.2", "installed", False)
     assert (await client.once(owner, work=lambda _: None)).outcome == "acquired"
 
     found = await client.install(await client.connect(dbname=database), update=True)
-    assert found == Installation("portable", "1.1", "none", False)
+    assert found == Installation("portable", "1.2", "none", False)
 
 
 @pytest.mark.parametrize("edition", ["extension", "portable"])
-async def test_1_0_works_and_is_updated_when_asked(client, superuser, database, role, edition):
-    superuser.execute(RELEASE_1_0[edition])
+@pytest.mark.parametrize("release", ["1.0", "1.1"])
+async def test_an_older_release_is_updated_when_asked(
+    client, superuser, database, role, edition, release
+):
+    superuser.execute(script(edition, release))
     superuser.execute(f"SELECT idempotency.grant_access('{role}', 'application')")
+    superuser.execute("SELECT idempotency.first_time(%s, 'k')", [client.scope])
     conn = await client.connect(dbname=database)
-    found = await client.install(conn)
-    assert (found.edition, found.version, found.action) == (edition, "1.0", "none")
-    for call in ("once", "once_external", "first_time"):
-        assert await getattr(client, call)(conn, key=call, payload=[1], work=lambda _: None)
+    with pytest.raises(UpdateRequiredError, match=rf"has pg_idempotency {release}.*update=True"):
+        await client.install(conn)
     with pytest.raises(UpdateRequiredError, match="update=True"):
-        await client.inspect(conn)
-    with pytest.raises(UpdateRequiredError):
-        await client.run(conn, payload={}, work="pay")
+        await client.list_keys(conn)
 
     made = await client.install(conn, update=True)
-    assert (made.edition, made.version, made.action) == (edition, "1.1", "updated")
-    assert (await client.once(conn, key="once", payload=[1], work=never)).outcome == "replay"
-    may_run = "SELECT has_function_privilege(%s, 'idempotency.run'::regproc, 'EXECUTE')"
-    assert superuser.execute(may_run, [role]).fetchone() == (True,)
+    assert (made.edition, made.version, made.action) == (edition, "1.2", "updated")
+    assert (await client.once(conn, work=never)).outcome == "replay"
+    assert superuser.execute(MAY, [role, "idempotency.http_begin"]).fetchone() == (True,)
+
+
+@pytest.mark.direct
+async def test_roles_get_their_levels_on_any_driver(
+    client, driver, admin, database, role, monkeypatch
+):
+    monkeypatch.setenv("PGDATABASE", database)
+    engine = client.engine(driver)
+    with pytest.raises(NotInstalledError):
+        await client.inspect(engine)
+    await client.install(engine, grant={role: ["application", "support"]})
+    with psycopg.connect() as conn:
+        for name, allowed in (("claim", True), ("list_keys", True), ("forget", False)):
+            assert conn.execute(MAY, [role, f"idempotency.{name}"]).fetchone() == (allowed,)
+
+
+async def test_functions_that_lost_their_rights_are_repaired(client, superuser, database):
+    superuser.execute((TOP / "sql/portable.sql").read_text())
+    superuser.execute("GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA idempotency TO PUBLIC")
+    conn = await client.connect(dbname=database)
+    assert [(await client.install(conn)).action for _ in range(2)] == ["updated", "none"]
+    assert superuser.execute(MAY, ["public", "idempotency.forget"]).fetchone() == (False,)
 
 
 async def test_a_newer_release_is_accepted(client, superuser, database):
@@ -122,7 +144,7 @@ def test_what_was_done_during_the_wait_is_seen(admin, database, role, edition, a
         psycopg.connect(**login) as first,
     ):
         if action == "updated":
-            first.execute(RELEASE_1_0[edition])
+            first.execute(script(edition, "1.0"))
             first.commit()
         first.execute("SELECT")
         assert pg_idempotency.install(first, update=True).action == action
@@ -135,8 +157,8 @@ def test_what_was_done_during_the_wait_is_seen(admin, database, role, edition, a
         first.commit()
 
         found = waiting.result()
-        assert (found.edition, found.version, found.action) == (edition, "1.1", "none")
-        assert second.execute("SELECT idempotency.api_version()").fetchone() == ("1.1",)
+        assert (found.edition, found.version, found.action) == (edition, "1.2", "none")
+        assert second.execute("SELECT idempotency.api_version()").fetchone() == ("1.2",)
 
 
 async def test_a_teams_own_functions_are_not_taken_for_a_release(client, superuser, database):
@@ -153,6 +175,6 @@ async def test_no_function_that_is_found_is_run(client, superuser, database):
         """CREATE SCHEMA idempotency;
            CREATE FUNCTION idempotency._request() RETURNS boolean RETURN true;
            CREATE FUNCTION idempotency.api_version() RETURNS text LANGUAGE plpgsql
-               AS $$ BEGIN RAISE '1.1'; END $$"""
+               AS $$ BEGIN RAISE '1.2'; END $$"""
     )
     assert (await client.install(await client.connect(dbname=database))).action == "none"

@@ -5,10 +5,8 @@ from datetime import timedelta
 
 import pytest
 from psycopg import IsolationLevel
-from sqlalchemy import create_engine, event, exc, text
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
-from support import HOST, Declined, done, never
+from sqlalchemy import event, exc, text
+from support import Declined, Payment, done, never
 
 from pg_idempotency import (
     ConnectionLostError,
@@ -18,37 +16,23 @@ from pg_idempotency import (
 )
 
 
-class Base(DeclarativeBase):
-    pass
-
-
-class Payment(Base):
-    __tablename__ = "payments"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    scope: Mapped[str]
-    receipt: Mapped[str | None]
-
-
 @pytest.fixture
 def pay(scope):
     return lambda session: session.add(Payment(scope=scope))
 
 
-async def open_db(client, kind, **options):
-    engine = (create_async_engine if client.is_async else create_engine)(
-        "postgresql+psycopg://",
-        connect_args={"host": HOST},
-        pool_size=1,
-        max_overflow=0,
-        **options,
-    )
-    db = engine
-    if kind == "connection":
-        db = await done(engine.connect())
-    elif kind == "session":
-        db = (AsyncSession if client.is_async else Session)(engine)
-    client.opened += [db] * (db is not engine) + [type("", (), {"close": engine.dispose})]
-    return db
+@pytest.fixture
+def open_db(client, driver):
+    async def open_db(kind, **options):
+        engine = client.engine(driver, **options)
+        if kind == "engine":
+            return engine
+        client.opened.append(
+            client.session(engine) if kind == "session" else await done(engine.connect())
+        )
+        return client.opened[-1]
+
+    return open_db
 
 
 any_kind = pytest.mark.parametrize("kind", ["engine", "connection", "session"])
@@ -56,13 +40,13 @@ any_kind = pytest.mark.parametrize("kind", ["engine", "connection", "session"])
 
 @any_kind
 @pytest.mark.parametrize("level", ["READ COMMITTED", "AUTOCOMMIT"])
-async def test_the_session_commits_with_the_key(client, seen, pay, kind, level):
+async def test_the_session_commits_with_the_key(client, open_db, seen, pay, kind, level):
     async def fail(session):
         pay(session)
         await done(session.commit())
         raise Declined
 
-    db = await open_db(client, kind, isolation_level=level)
+    db = await open_db(kind, isolation_level=level)
     with pytest.raises(Declined):
         await client.once(db, work=fail)
     assert seen.state == (0, None)
@@ -74,13 +58,13 @@ async def test_the_session_commits_with_the_key(client, seen, pay, kind, level):
 
 @pytest.mark.parametrize("ending", ["commit", "rollback"])
 @pytest.mark.parametrize("kind", ["connection", "session"])
-async def test_the_callers_transaction_is_joined(client, seen, pay, kind, ending):
+async def test_the_callers_transaction_is_joined(client, open_db, seen, pay, kind, ending):
     async def fail(session):
         pay(session)
         await done(session.flush())
         raise Declined
 
-    db = await open_db(client, kind)
+    db = await open_db(kind)
     await done(db.begin())  # which has sent nothing yet
     with pytest.raises(Declined):
         await client.once(db, work=fail)
@@ -94,13 +78,15 @@ async def test_the_callers_transaction_is_joined(client, seen, pay, kind, ending
 
 
 @pytest.mark.parametrize("ending", ["commit", "rollback"])
-async def test_a_session_joins_the_transaction_of_its_connection(client, seen, pay, ending):
+async def test_a_session_joins_the_transaction_of_its_connection(
+    client, open_db, seen, pay, ending
+):
     def fail(_):
         raise Declined
 
-    conn = await open_db(client, "connection")
+    conn = await open_db("connection")
     await done(conn.begin())  # which has sent nothing yet
-    session = (AsyncSession if client.is_async else Session)(conn)
+    session = client.session(conn)
     await client.once(session, work=pay)
     with pytest.raises(Declined):
         await client.once(session, key="other", work=fail)
@@ -112,8 +98,10 @@ async def test_a_session_joins_the_transaction_of_its_connection(client, seen, p
 
 
 @any_kind
-async def test_a_listeners_statement_leaves_the_transaction_ours(client, seen, scope, pay, kind):
-    db = await open_db(client, kind)
+async def test_a_listeners_statement_leaves_the_transaction_ours(
+    client, open_db, seen, scope, pay, kind
+):
+    db = await open_db(kind)
     engine = db.get_bind() if kind == "session" else getattr(db, "sync_engine", db).engine
     event.listen(engine, "begin", lambda conn: conn.exec_driver_sql("SET LOCAL app.tenant = 1"))
 
@@ -128,8 +116,8 @@ async def test_a_listeners_statement_leaves_the_transaction_ours(client, seen, s
 
 
 @pytest.mark.parametrize("joined", [False, True])
-async def test_writes_through_the_callers_session(client, seen, pay, joined):
-    session = await open_db(client, "session")
+async def test_writes_through_the_callers_session(client, open_db, seen, pay, joined):
+    session = await open_db("session")
 
     def fail(_):
         pay(session)
@@ -145,7 +133,7 @@ async def test_writes_through_the_callers_session(client, seen, pay, joined):
     assert seen.state == (1 + joined, "completed")
 
 
-async def test_the_works_transactions_nest_and_its_session_ends(client, seen, pay):
+async def test_the_works_transactions_nest_and_its_session_ends(client, open_db, seen, pay):
     kept = []
 
     async def work(session):
@@ -160,20 +148,20 @@ async def test_the_works_transactions_nest_and_its_session_ends(client, seen, pa
         await client.once(session, key="inner too", work=pay)
         assert seen.state == (0, None)
 
-    await client.once(await open_db(client, "engine"), work=work)
+    await client.once(await open_db("engine"), work=work)
     assert seen.state == (4, "completed")
     with pytest.raises(exc.InvalidRequestError, match="closed"):
         await done(kept[0].execute(text("SELECT 1")))
 
 
 @pytest.mark.parametrize("sql", ["ROLLBACK", "SELECT 1 / 0"])
-async def test_an_ended_transaction_is_an_error(client, seen, pay, sql):
+async def test_an_ended_transaction_is_an_error(client, open_db, seen, pay, sql):
     async def work(session):
         with contextlib.suppress(Exception):
             await done(session.execute(text(sql)))
         pay(session)
 
-    engine = await open_db(client, "engine")
+    engine = await open_db("engine")
     with pytest.raises(TransactionEndedError):
         await client.once(engine, work=work)
     await client.once(engine, work=pay)
@@ -181,11 +169,11 @@ async def test_an_ended_transaction_is_an_error(client, seen, pay, sql):
 
 
 @any_kind
-async def test_lost_connections(client, seen, scope, pay, kind):
+async def test_lost_connections(client, open_db, seen, scope, pay, kind):
     async def die(session):
         await done(session.execute(text("SELECT pg_terminate_backend(pg_backend_pid())")))
 
-    db = await open_db(client, kind)
+    db = await open_db(kind)
     with pytest.raises(ConnectionLostError):
         await client.once(db, key="work", work=die)
     with pytest.raises(OutcomeUnknownError):
@@ -197,8 +185,8 @@ async def test_lost_connections(client, seen, scope, pay, kind):
 
 
 @any_kind
-async def test_a_lease_is_renewed_beside_a_full_pool(client, seen, kind):
-    db = await open_db(client, kind)
+async def test_a_lease_is_renewed_beside_a_full_pool(client, open_db, seen, kind):
+    db = await open_db(kind)
 
     async def work(attempt):
         busy = await done(db.connect()) if kind == "engine" else db

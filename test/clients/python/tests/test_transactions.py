@@ -172,15 +172,30 @@ async def test_2_a_swapped_transaction_is_not_committed(client, seen, sql, call)
     assert seen.state == (0, None)
 
 
-@pytest.mark.parametrize("method", ["commit", "rollback"])
-async def test_2_the_drivers_commit_and_rollback_are_refused(client, seen, method):
-    async def work(tx):
-        await client.pay(tx)
-        await done(getattr(tx, method)())
+@pytest.mark.parametrize("on_tx", [False, True])
+async def test_2_the_drivers_commit_and_rollback_act_on_a_savepoint(client, seen, on_tx):
+    conn = await client.connect()
 
-    with pytest.raises(psycopg.ProgrammingError, match="forbidden"):
-        await client.once(await client.pool(), work=work)
-    assert seen.state == (0, None)
+    async def work(tx):
+        for method in ("rollback", "commit", "rollback", "commit"):
+            await client.pay(tx if on_tx else conn)
+            await done(getattr(tx if on_tx else conn, method)())
+        assert seen.state == (0, None)
+
+    await client.once(conn, work=work)
+    assert seen.state == (2, "completed")
+
+
+@either_call
+@pytest.mark.parametrize("sql", ["COMMIT AND CHAIN", "COMMIT; BEGIN"])
+async def test_2_a_chained_commit_is_an_error(client, seen, sql, call):
+    async def work(tx):
+        await done(tx.execute(sql))
+        await client.pay(tx)
+
+    with pytest.raises(TransactionEndedError):
+        await getattr(client, call)(await client.connect(host=seen.conn.info.host), work=work)
+    assert seen.payments == 0
 
 
 async def test_2_a_commit_leaves_the_key_taken(client, seen):
@@ -201,6 +216,8 @@ async def test_2_an_ignored_error_is_not_a_success(client, seen, call):
         await client.pay(tx)
         with contextlib.suppress(psycopg.Error):
             await done(tx.execute("SELECT 1 / 0"))
+        with pytest.raises(TransactionEndedError, match="outside"):
+            await client.pay(tx)
 
     with pytest.raises(TransactionEndedError, match="nested transaction"):
         await getattr(client, call)(await client.connect(), work=work)
@@ -217,8 +234,7 @@ async def test_3_the_lent_connection_is_refused_afterwards(client, seen):
                 await client.pay(stale)
         with pytest.raises(TransactionStateError, match="has ended"):
             await client.once(kept[0], key="late", work=never)
-        with pytest.raises(TransactionStateError, match="has ended"):
-            await done(kept[0].close())
+        await done(kept[0].close())  # which is not the pool's connection any more
 
     await use_them()
     await client.once(pool, key="next", work=use_them)
@@ -330,6 +346,7 @@ def test_statements_are_prepared_only_where_they_last(admin, seen, scope):
                 other if key % 3 else one,
                 scope=scope,
                 key=key,
+                purge=False,
                 work=lambda tx: pg_idempotency.Response(
                     result=tx.execute("SELECT count(*) FROM pg_prepared_statements").fetchone()[0]
                 ),

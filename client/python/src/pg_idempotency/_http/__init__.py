@@ -1,1 +1,1 @@
-"""What the Django decorator and the ASGI middleware have in common."""
+"""What the integrations with web frameworks have in common."""

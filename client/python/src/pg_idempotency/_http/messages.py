@@ -1,51 +1,23 @@
-"""Reading a request's key and body, and storing and replaying a reply."""
+"""A request's body and target, and a reply's headers, as the server takes and gives them."""
 
-import gzip
-import io
-import math
+import hashlib
+import json
 import re
 import zlib
 from dataclasses import dataclass
-from datetime import timedelta
-from urllib.parse import quote
+from typing import IO, Any
+from urllib.parse import quote, urlencode
 
 from .._problems import problem
-from .._values import Answer, Response
 
-TOO_LARGE = {"too_large": True}
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+CODINGS = ("gzip", "x-gzip", "deflate")
 
-_MAX_KEY = 255
-_MAX_RETRY_AFTER = 5
+_HEADER_VALUE = re.compile(r"[\t -~\x80-\xff]*")
+_NOT_ASCII = re.compile(r"[^\x01-\x7f]")
 _PRINTABLE = bytes(range(0x7F))
-_STRING = r'(?:[ !#-\[\]-~]|\\["\\])*'
-_QUOTED = re.compile(f'"({_STRING})')
-_BARE = re.compile(r"[ !#-+\--~]*")
-_PARAMETERS = re.compile(
-    r"(?:; *[a-z*][a-z0-9_.*-]*(?:=(?:-?\d{1,12}\.\d{1,3}|@?-?\d{1,15}"
-    rf'|"{_STRING}"'
-    r"|[A-Za-z*][\w!#$%&'*+.^`|~:/-]*|:[A-Za-z0-9+/=]*:|\?[01]"
-    r'|%"(?:[ !#$&-~]|%[0-9a-f]{2})*"))?)*',
-    re.ASCII,
-)
-_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_VALUE = re.compile(r"[\t -~\x80-\xff]*")
-_NEVER_STORED = frozenset(
-    [
-        "connection",
-        "content-length",
-        "date",
-        "idempotent-replayed",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "set-cookie",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    ]
-)
+_REFUSED = re.compile(r"\s*q\s*=\s*0(\.0*)?\s*")
+_PIECE = 1024
 
 Headers = list[tuple[str, str]]
 
@@ -53,23 +25,26 @@ Headers = list[tuple[str, str]]
 class Refusal(Exception):
     """The request is answered with a problem."""
 
-    def __init__(self, code: str, retry_after: timedelta | None = None) -> None:
-        super().__init__(code)
-        self.code = code
-        self.retry_after = timedelta(seconds=1) if code in _RETRIED else retry_after
-
     def reply(self, documentation_url: str | None) -> "Reply":
+        status, body = problem(self.args[0], documentation_url)
         headers = [("content-type", "application/problem+json")]
-        if self.retry_after is not None:
-            seconds = math.ceil(self.retry_after.total_seconds())
-            headers.append(("retry-after", str(min(max(seconds, 1), _MAX_RETRY_AFTER))))
+        if status == 503:
+            headers.append(("retry-after", "1"))
         if documentation_url:
             headers.append(("link", f'<{documentation_url}>; rel="describedby"'))
-        status, body = problem(self.code, documentation_url)
         return Reply(status, headers, body)
 
 
-_RETRIED = ("try_again", "outcome_unknown")
+@dataclass(slots=True)
+class Request:
+    """Text has one character for each byte."""
+
+    method: str
+    target: str
+    key_header: str | None
+    body: bytes
+    content_type: str | None
+    accept_encoding: str | None
 
 
 @dataclass(slots=True)
@@ -79,37 +54,15 @@ class Reply:
     status: int
     headers: Headers
     body: bytes
-    # The framework's own response, if the handler made this one.
+    #: The framework's own response, if the handler made this one.
     original: object = None
+    #: Whether `body` is only the beginning, because the whole is too large to store.
+    partial: bool = False
 
 
-def parse_key(header: str | None) -> str:
-    if header is None:
-        raise Refusal("key_missing")
-    text = header.strip(" \t")
-    if text.startswith("'"):
-        raise Refusal("key_malformed")
-
-    quoted = _QUOTED.match(text)
-    match = quoted or _BARE.match(text)
-    assert match
-    key = re.sub(r"\\(.)", r"\1", match[1]) if quoted else match[0]
-    rest = text[match.end() :]
-    if len(key) > _MAX_KEY:
-        raise Refusal("key_too_long")
-    if rest and not " " <= rest[0] <= "~":
-        raise Refusal("key_not_ascii")
-
-    if quoted:
-        parameters = _PARAMETERS.match(rest, 1)
-        if not (rest.startswith('"') and parameters):
-            raise Refusal("key_malformed")
-        rest = rest[parameters.end() :]
-    if rest:
-        raise Refusal("key_multiple" if rest.lstrip(" ").startswith(",") else "key_malformed")
-    if not key:
-        raise Refusal("key_empty")
-    return key
+def sendable(key_header: str | None) -> str | None:
+    """The server refuses DEL as it would the character, which might not reach it."""
+    return key_header and _NOT_ASCII.sub("\x7f", key_header)
 
 
 def target_of(path: bytes, query: bytes) -> str:
@@ -124,68 +77,90 @@ def check_length(declared: str | None, limit: int) -> int:
     return length
 
 
+def _inflate(body: bytes, coding: str, limit: int) -> bytes | None:
+    """None if it does not inflate.  It stops once it is past the limit, unless that is 0.
+
+    zlib copies what follows each gzip member, so the body is fed to it in small pieces.
+    """
+    bits = zlib.MAX_WBITS + (0 if coding == "deflate" else 16)
+    inflater, inflated = zlib.decompressobj(bits), bytearray()
+    for start in range(0, len(body), _PIECE):
+        piece = body[start : start + _PIECE]
+        while piece:
+            if inflater.eof and coding == "deflate":
+                return None
+            if inflater.eof:
+                if not (piece := piece.lstrip(b"\0")):
+                    break
+                inflater = zlib.decompressobj(bits)
+            try:
+                inflated += inflater.decompress(piece)
+            except zlib.error:
+                return None
+            if 0 < limit < len(inflated):
+                return bytes(inflated)
+            piece = inflater.unused_data
+    return bytes(inflated) if inflater.eof else None
+
+
 def decode_body(
     body: bytes, content_type: str | None, coding: str | None, limit: int
 ) -> tuple[bytes, str | None]:
     """What to fingerprint.  A retry may compress the same request to other bytes."""
     coding = (coding or "identity").strip(" \t").lower()
-    whole = True
-    try:
-        if coding in ("gzip", "x-gzip"):
-            decoded = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
-            whole = bool(body)
-        elif coding == "deflate":
-            inflater = zlib.decompressobj()
-            decoded = inflater.decompress(body, limit + 1)
-            whole = inflater.eof and not inflater.unused_data
-        else:
-            decoded, whole = body, coding == "identity"
-    except (OSError, EOFError, zlib.error):
-        decoded, whole = body, False
-    if max(len(body), len(decoded)) > limit:
+    decoded = _inflate(body, coding, limit) if coding in CODINGS else None
+    if max(len(body), len(decoded or b"")) > limit:
         raise Refusal("body_too_large")
-    return (decoded, content_type) if whole else (body, None)
+    if decoded is not None:
+        return decoded, content_type
+    return body, content_type if coding == "identity" else None
 
 
-def _is_sendable(name: str, value: object) -> bool:
-    return isinstance(value, str) and bool(_NAME.fullmatch(name) and _VALUE.fullmatch(value))
+def parsed_form(
+    kind: str, fields: Headers, files: list[tuple[str, Any, IO[bytes]]], limit: int
+) -> tuple[bytes, str]:
+    """What to fingerprint once a parser has consumed a form.  A file has a field and a name."""
+    if kind != "multipart/form-data":
+        return urlencode(fields).encode(), kind
+    parts: dict[str, dict[str, list[object]]] = {"fields": {}, "files": {}}
+    for name, value in fields:
+        parts["fields"].setdefault(name, []).append(value)
+    for name, filename, file in files:
+        digest, position = hashlib.sha256(), file.tell()
+        file.seek(0)
+        while piece := file.read(65536):
+            digest.update(piece)
+            if (limit := limit - len(piece)) < 0:
+                raise Refusal("body_too_large")
+        file.seek(position)
+        parts["files"].setdefault(name, []).append([filename, digest.hexdigest()])
+    return json.dumps(parts).encode(), "application/json"
 
 
-def check_headers(reply: Reply) -> None:
-    """The server would refuse such a reply only after its commit, and then every replay."""
-    for name, value in reply.headers:
-        if not _is_sendable(name, value):
-            raise ValueError(f"the response's header {name!r} cannot be sent")
-
-
-def _end_to_end(headers: Headers) -> Headers:
-    headers = [(name.lower(), value.strip(" \t")) for name, value in headers]
-    hops = ",".join(value for name, value in headers if name == "connection")
-    dropped = _NEVER_STORED | {name.strip(" \t") for name in hops.lower().split(",")}
-    return [(name, value) for name, value in headers if name not in dropped]
-
-
-def to_response(reply: Reply) -> Response:
+def headers_as_json(reply: Reply) -> str:
+    """It refuses a header that would fail only once the response had been stored."""
     values: dict[str, list[str]] = {}
-    for name, value in _end_to_end(reply.headers):
-        values.setdefault(name, []).append(value)
-    headers = {name: each[0] if len(each) == 1 else each for name, each in values.items()}
-    return Response(reply.status, reply.body, {"headers": headers}, failed=reply.status >= 400)
+    for name, value in reply.headers:
+        if not (HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            raise ValueError(f"the response's header {name!r} cannot be sent")
+        values.setdefault(name.lower(), []).append(value.strip(" \t"))
+    return json.dumps({name: it[0] if len(it) == 1 else it for name, it in values.items()})
 
 
-def to_replay(answer: Answer) -> Reply:
-    """The record may have been imported, so nothing in it is taken on trust."""
-    if answer.outcome != "replay":
-        raise Refusal(answer.outcome, answer.retry_after)
-    if answer.result == TOO_LARGE and not answer.body:
-        raise Refusal("erased")
+def _accepts(accept_encoding: str | None, coding: str) -> bool:
+    offers = (it.partition(";") for it in (accept_encoding or "").lower().split(","))
+    accepted = {name.strip(): not _REFUSED.fullmatch(weight) for name, _, weight in offers}
+    return accepted.get(coding, accepted.get("*", False))
 
-    stored = answer.result.get("headers") if isinstance(answer.result, dict) else None
-    headers = [
-        (name, value)
-        for name, values in (stored.items() if isinstance(stored, dict) else ())
-        for value in (values if isinstance(values, list) else [values])
-        if _is_sendable(name, value)
-    ]
-    replayed = ("idempotent-replayed", "true")
-    return Reply(answer.status, [*_end_to_end(headers), replayed], answer.body)
+
+def answer_to_reply(status: int, headers: str, body: bytes, accept_encoding: str | None) -> Reply:
+    """What http_begin has answered, in a content coding that this request accepts."""
+    stored = json.loads(headers)
+    coding = str(stored.get("content-encoding")).lower()
+    if coding in CODINGS and not _accepts(accept_encoding, coding):
+        inflated = _inflate(body, coding, limit=0)
+        if inflated is not None:
+            body = inflated
+            del stored["content-encoding"]
+    each = ((name, it if isinstance(it, list) else [it]) for name, it in stored.items())
+    return Reply(status, [(name, value) for name, values in each for value in values], body)

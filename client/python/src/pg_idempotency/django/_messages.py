@@ -1,24 +1,45 @@
 """From Django's request, or REST framework's, and to Django's response."""
 
-import hashlib
-import io
 import json
 from typing import Any
 
-from django.core.exceptions import BadRequest, ImproperlyConfigured
-from django.http import HttpResponse, HttpResponseBase, QueryDict
+from django.core.exceptions import BadRequest, ImproperlyConfigured, RequestDataTooBig
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, RawPostDataException
 from django.utils.encoding import escape_uri_path
 
-from .._http.messages import Refusal, Reply, check_length, decode_body, target_of
+from .._http.exchange import Exchange
+from .._http.messages import (
+    Refusal,
+    Reply,
+    Request,
+    check_length,
+    decode_body,
+    parsed_form,
+    target_of,
+)
 
-_JSON = "application/json"
 _UNREADABLE = (
     "the request's body was read before @idempotent could fingerprint it: "
     "read request.body first, in a middleware"
 )
 
 
-def target(request: Any) -> str:
+def key_header(request: Any, name: str) -> str | None:
+    value: str | None = request.META.get("HTTP_" + name.upper().replace("-", "_"))
+    return value
+
+
+def to_request(request: Any, header: str, limit: int) -> Request:
+    return Request(
+        request.method,
+        _target(request),
+        key_header(request, header),
+        *_body(request, limit),
+        request.META.get("HTTP_ACCEPT_ENCODING"),
+    )
+
+
+def _target(request: Any) -> str:
     """The path as it was sent, where the server tells."""
     scope, meta = getattr(request, "scope", {}), request.META
     sent = meta.get("RAW_URI") or meta.get("REQUEST_URI") or ""
@@ -27,71 +48,49 @@ def target(request: Any) -> str:
     return target_of((scope.get("raw_path") or path.encode("latin-1")).partition(b"?")[0], query)
 
 
-def body(request: Any, parsed_by: Any, limit: int) -> tuple[bytes, str | None]:
-    """What to fingerprint.  `parsed_by` is REST framework's request, or Django's again."""
+def _body(request: Any, limit: int) -> tuple[bytes, str | None]:
+    """What to fingerprint."""
     meta = request.META
     declared = check_length(meta.get("CONTENT_LENGTH"), limit)
-    if not hasattr(request, "_body"):
-        if request._read_started:
-            _check_whole(getattr(request._stream, "_pos", declared), declared)
-            return _parsed(request, vars(parsed_by).get("_data", NotImplemented), limit)
-        # request.body would read one without a Content-Length whole.
-        request._body = request.read(limit + 1)
-        request._stream = io.BytesIO(request._body)
-
-    _check_whole(len(request._body), declared)
-    coding = meta.get("HTTP_CONTENT_ENCODING")
-    return decode_body(request._body, meta.get("CONTENT_TYPE") or None, coding, limit)
-
-
-def _check_whole(read: int, declared: int) -> None:
-    if read < declared:
+    kind = meta.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
+    try:
+        body = request.body
+    except RawPostDataException:
+        return _parsed(request, kind, limit)
+    except RequestDataTooBig:  # past DATA_UPLOAD_MAX_MEMORY_SIZE, which does not count files
+        if kind != "multipart/form-data":
+            raise Refusal("body_too_large") from None
+        return _parsed(request, kind, limit)
+    if len(body) < declared:
         raise BadRequest("The request's body is shorter than its Content-Length.")
+    return decode_body(
+        body, meta.get("CONTENT_TYPE") or None, meta.get("HTTP_CONTENT_ENCODING"), limit
+    )
 
 
-def _parsed(request: Any, data: object, limit: int) -> tuple[bytes, str]:
+def _parsed(request: Any, kind: str, limit: int) -> tuple[bytes, str]:
     """What a parser has made of the body, such as the one that the CSRF check runs."""
-    kind = request.META.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
-    # To read POST or FILES would make them empty, if no parser has filled them.
-    form: Any = vars(request).get("_post") or QueryDict()
-    files: Any = vars(request).get("_files") or QueryDict()
-
-    if kind == "multipart/form-data" and (form or files):
-        digests = {name: [_digest(file) for file in each] for name, each in files.lists()}
-        if sum(file.size for _, each in files.lists() for file in each) > limit:
-            raise Refusal("body_too_large")
-        return json.dumps({"fields": dict(form.lists()), "files": digests}).encode(), _JSON
-    if kind == "application/x-www-form-urlencoded" and form:
-        return form.urlencode().encode(), kind
-    if kind.endswith("json") and type(data) in (dict, list, str, int, float, bool, type(None)):
-        try:
-            return json.dumps(data, allow_nan=False).encode(), _JSON
-        except (TypeError, ValueError):
-            pass
+    try:
+        if request.POST or request.FILES:
+            fields = [(name, it) for name, each in request.POST.lists() for it in each]
+            files = [(name, it.name, it) for name, each in request.FILES.lists() for it in each]
+            return parsed_form(kind, fields, files, limit)
+        if kind.endswith("json") and not isinstance(request, HttpRequest):
+            return json.dumps(request.data, allow_nan=False).encode(), "application/json"
+    except (OSError, TypeError, ValueError, AttributeError, RawPostDataException) as error:
+        raise ImproperlyConfigured(_UNREADABLE) from error
     raise ImproperlyConfigured(_UNREADABLE)
 
 
-def _digest(file: Any) -> list[str]:
-    digest = hashlib.sha256()
-    try:
-        position = file.tell()
-        for chunk in file.chunks():
-            digest.update(chunk)
-        file.seek(position)
-    except (OSError, ValueError, AttributeError) as error:
-        raise ImproperlyConfigured(_UNREADABLE) from error
-    return [file.name, digest.hexdigest()]
-
-
-def to_reply(response: Any) -> Reply:
+def to_reply(response: Any, exchange: Exchange) -> Reply:
     """Renders the response and runs its stream, so that their queries are part of the work."""
     if not isinstance(response, HttpResponseBase):
         raise TypeError(f"the view must return an HttpResponse, not {type(response).__name__}")
     rendered: Any = response.render() if hasattr(response, "render") else response
-    content = b"".join(rendered)
+    body, rest = exchange.buffer(rendered)
     if rendered.streaming:
-        rendered.streaming_content = [content]
-    return Reply(rendered.status_code, list(rendered.items()), content, rendered)
+        rendered.streaming_content = rest or [body]
+    return Reply(rendered.status_code, list(rendered.items()), body, rendered, bool(rest))
 
 
 def from_reply(reply: Reply) -> Any:

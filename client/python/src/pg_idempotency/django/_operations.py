@@ -3,7 +3,8 @@ from typing import Any
 from django.db import router
 from django.db.migrations.operations.base import Operation
 
-from pg_idempotency import install
+from .. import install
+from .._install import Grants
 
 
 class Install(Operation):
@@ -11,8 +12,9 @@ class Install(Operation):
 
     reduces_to_sql = False
 
-    def __init__(self, *, update: bool = False) -> None:
+    def __init__(self, *, update: bool = False, grant: Grants | None = None) -> None:
         self.update = update
+        self.grant = grant
 
     def state_forwards(self, app_label: str, state: Any) -> None:
         pass
@@ -22,7 +24,7 @@ class Install(Operation):
     ) -> None:
         connection = schema_editor.connection
         if connection.vendor == "postgresql" and router.allow_migrate(connection.alias, app_label):
-            install(connection, update=self.update)
+            install(connection, update=self.update, grant=self.grant)
 
     def database_backwards(
         self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any

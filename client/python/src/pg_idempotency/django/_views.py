@@ -5,35 +5,31 @@ So permission mixins, and REST framework's authentication, also stand before a r
 """
 
 import asyncio
+import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
-from django.core.exceptions import BadRequest, ImproperlyConfigured, PermissionDenied
-from django.core.handlers.exception import response_for_exception
+from django.core.exceptions import ImproperlyConfigured
+from django.core.handlers.base import BaseHandler
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
-from django.http import Http404, HttpRequest
+from django.http import HttpRequest
 from django.views import View
 
-from .._concurrency import drive, spawn
-from .._errors import TransactionStateError
-from .._http.messages import Refusal, Reply
+from .._concurrency import spawn
 from .._http.options import Options
-from .._http.serve import Exchange, Idempotency
-from .._sources import source_of
-from . import _messages
+from ._messages import key_header
+from ._serving import serve
 
 V = TypeVar("V", bound=Callable[..., Any])
 Function = Callable[..., Any]
 
-_KEY = "HTTP_IDEMPOTENCY_KEY"
-
 
 @dataclass(kw_only=True, eq=False)
 class idempotent(Options):
-    """Runs a POST or PATCH once for each Idempotency-Key, and replays its response.
+    """Runs a request once for each Idempotency-Key, and replays its response.
 
     It decorates a function view, a class-based view or one of its methods, in Django or
     REST framework.  The view finds an Idempotency in `request.idempotency`, or None if the
@@ -60,106 +56,85 @@ class idempotent(Options):
         is_dispatch = getattr(view, "__name__", None) == "dispatch"
         if cls:
             _await_protection(cls)
-        exempt: set[str] = getattr(view, "_non_atomic_requests", set())
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             request = _find_request(args)
-            native = getattr(request, "_request", request)
-            native.idempotency = getattr(native, "idempotency", None)
-            if not self.protects(native.method, native.META.get(_KEY)):
-                db = connections[self.using]
-                # Such a request gets the transaction that our exemption took from it.
-                wanted = db.settings_dict["ATOMIC_REQUESTS"] and self.using not in exempt
-                if wanted and not (db.in_atomic_block or is_async):
-                    return transaction.atomic(self.using)(view)(*args, **kwargs)
-                return view(*args, **kwargs)
-
+            request.idempotency = getattr(request, "idempotency", None)
+            run = functools.partial(view, *args, **kwargs)
+            atomic = not is_async and self._takes_atomic_from(view)
             if is_dispatch and isinstance(instance := bound_to or args[0], View):
-                self._protect_method(instance)
-            elif cls:
-                native._idempotency_pending = self
-            else:
-                return self._protect(view, request)(*args, **kwargs)
-            return view(*args, **kwargs)
+                return self.dispatch(instance, run, atomic)
+            if cls:
+                request.idempotency_pending = functools.partial(self.dispatch, atomic=atomic)
+                return run()
+            if not self.covers(request):
+                return transaction.atomic(self.using)(run)() if atomic else run()
+            atomic = getattr(request, "idempotency_atomic", atomic)
+            return self._serve(request, run, is_async, atomic)
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
             return await wrapper(*args, **kwargs)
 
         decorated: Any = functools.wraps(view)(async_wrapper if is_async else wrapper)
+        members = vars(decorated)
+        members |= {name: copy.copy(it) for name, it in members.items() if isinstance(it, set)}
+        decorated.idempotent = self
         # The commit must be ours, so that we can tell a failure from an unknown outcome.
-        decorated._non_atomic_requests = {*exempt, self.using}
-        return decorated
+        return transaction.non_atomic_requests(self.using)(decorated)
 
-    def _protect_method(self, view: Any) -> None:
-        name = view.request.method.lower()
-        if name in view.http_method_names and (method := getattr(view, name, None)):
+    def covers(self, request: Any) -> bool:
+        return self.protects(request.method, key_header(request, self.header))
 
-            def protected(request: Any, *args: Any, **kwargs: Any) -> Any:
-                return self._protect(method, request)(request, *args, **kwargs)
+    def _takes_atomic_from(self, view: Function) -> bool:
+        """Whether our exemption from ATOMIC_REQUESTS has cost the view its transaction."""
+        db = connections[self.using]
+        if db.in_atomic_block or not db.settings_dict["ATOMIC_REQUESTS"]:
+            return False
+        return BaseHandler().make_view_atomic(view) is not view
 
+    def dispatch(self, view: Any, run: Callable[[], Any], atomic: bool) -> Any:
+        """Dispatches a class-based view, with the method for this request protected."""
+        request = view.request
+        name = request.method.lower()
+        method = getattr(view, name, None) if name in view.http_method_names else None
+        # An action that has a decorator of its own goes by that one's options.
+        own: idempotent | None = getattr(method, "idempotent", None)
+        if not (method and (own or self).covers(request)):
+            return transaction.atomic(self.using)(run)() if atomic else run()
+
+        def protected(inner: Any, *args: Any, **kwargs: Any) -> Any:
+            handler = functools.partial(method, inner, *args, **kwargs)
+            return self._serve(inner, handler, iscoroutinefunction(method), atomic, request)
+
+        if own:
+            request.idempotency_atomic = atomic
+        else:
             setattr(view, name, protected)
+        return run()
 
-    def _protect(self, view: Function, request: Any) -> Function:
-        if not iscoroutinefunction(view):
-            return lambda *args, **kwargs: self._serve(request, lambda: view(*args, **kwargs))
+    def _serve(
+        self, request: Any, view: Function, is_async: bool, atomic: bool, native: Any = None
+    ) -> Any:
+        if request.idempotency is not None:
+            raise ImproperlyConfigured("@idempotent is applied twice to this view")
+        work = functools.partial(serve, self, self.using, request, native or request, atomic)
+        if not is_async:
+            return work(view)
 
         # Django's transactions belong to a thread, to which the view's queries come back.
-        async def protected(*args: Any, **kwargs: Any) -> Any:
-            blocking = functools.partial(async_to_sync(view), *args, **kwargs)
-            return await asyncio.shield(spawn(sync_to_async(self._serve)(request, blocking)))
+        async def run() -> Any:
+            return await view()
 
-        return protected
+        async def protected() -> Any:
+            return await asyncio.shield(spawn(sync_to_async(work)(async_to_sync(run))))
 
-    def _serve(self, request: Any, view: Callable[[], Any]) -> Any:
-        native = getattr(request, "_request", request)
-        if native.idempotency is not None:
-            raise ImproperlyConfigured("@idempotent is applied twice to this view")
-        db = connections[self.using]
-        exchange = Exchange(self, source_of(db, is_async=False))
-
-        def handler(given: Idempotency) -> Reply:
-            native.idempotency = given
-            return _messages.to_reply(self._answer(request, view))
-
-        try:
-            drive(exchange.identify(request, native.method, native.META.get(_KEY)))
-            if self.mode == "external" and db.in_atomic_block:
-                raise TransactionStateError(
-                    "an external view cannot run in a transaction: with ATOMIC_REQUESTS, put "
-                    "@idempotent on the class or above @api_view, and test with TransactionTestCase"
-                )
-            body, content_type = _messages.body(native, request, self.body_limit)
-            reply = drive(exchange.serve(_messages.target(native), body, content_type, handler))
-        except Refusal as refusal:
-            reply = refusal.reply(self.documentation_url)
-        return _messages.from_reply(reply)
-
-    def _answer(self, request: Any, view: Callable[[], Any]) -> Any:
-        """The view's response, also where it answers by raising, as with a 404."""
-        if isinstance(request, HttpRequest):
-            try:
-                return view()
-            except (Http404, PermissionDenied, BadRequest) as error:
-                if self.mode == "transaction":
-                    raise
-                return response_for_exception(request, error)
-
-        api_view = request.parser_context["view"]
-        try:
-            response = view()
-        except Exception as error:
-            # REST framework marks the transaction for rollback, which is ours to decide.
-            db = connections[self.using]
-            broken = db.needs_rollback
-            response = api_view.handle_exception(error)
-            db.needs_rollback = broken
-        return api_view.finalize_response(request, response, *api_view.args, **api_view.kwargs)
+        return protected()
 
 
 def _find_request(args: tuple[Any, ...]) -> Any:
     """It is a function's first argument, and a method's second."""
     for argument in args[:2]:
-        if isinstance(getattr(argument, "_request", argument), HttpRequest):
+        if isinstance(argument, HttpRequest) or hasattr(argument, "parser_context"):
             return argument
     raise TypeError("@idempotent decorates a view, whose first argument is the request")
 
@@ -171,8 +146,8 @@ def _await_protection(cls: Any) -> None:
 
     @functools.wraps(dispatch)
     def wrapper(view: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        if decorator := vars(request).pop("_idempotency_pending", None):
-            decorator._protect_method(view)
-        return dispatch(view, request, *args, **kwargs)
+        run = functools.partial(dispatch, view, request, *args, **kwargs)
+        pending = vars(request).pop("idempotency_pending", None)
+        return pending(view, run) if pending else run()
 
     cls.dispatch = wrapper

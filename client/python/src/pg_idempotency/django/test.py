@@ -25,8 +25,8 @@ def clear_keys(using: str = DEFAULT_DB_ALIAS) -> None:
 class TransactionTestCase(test.TransactionTestCase):
     """Django's, which also empties the keys after each test."""
 
-    def _fixture_teardown(self) -> None:
-        django_case: Any = super()
-        for alias in django_case._databases_names(include_mirrors=False):
-            clear_keys(alias)
-        django_case._fixture_teardown()
+    def run(self, result: Any = None) -> Any:
+        # Cleanups run last to first, so this one follows the test's own.
+        for alias in connections if "__all__" in self.databases else self.databases:
+            self.addCleanup(clear_keys, alias)
+        return super().run(result)

@@ -1,0 +1,129 @@
+"""The drivers that take one statement at a time: psycopg 2, and asyncpg under SQLAlchemy."""
+
+import os
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from .._sources import CONNECT_TIMEOUT, Driver, State
+from .._statements import Query, Row
+
+#: Calls a function that uses a DB-API connection.  An async driver's needs a greenlet.
+Bridge = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+_STATES: dict[int, State] = {0: "idle", 1: "open", 2: "open", 3: "failed"}
+
+
+async def directly(function: Callable[[], Any]) -> Any:
+    return function()
+
+
+def libpq_state(raw: Any) -> State:
+    return "closed" if raw.closed else _STATES.get(raw.info.transaction_status, "closed")
+
+
+def hang_up(raw: Any) -> None:
+    """Unlike close(), this is safe while another thread is using the connection."""
+    with socket.socket(fileno=os.dup(raw.fileno())) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)
+
+
+class _DbApi(Driver):
+    """The driver sends BEGIN, so that it knows of the transaction, as its cursors need."""
+
+    def __init__(self, dbapi: Any, raw: Any, bridge: Bridge) -> None:
+        self.dbapi = dbapi
+        self.raw = raw
+        self.bridge = bridge
+        self.autocommit = dbapi.autocommit
+        self.changed = False
+
+    async def prepare(self, isolation: str | None, single: bool) -> list[str]:
+        if self.state() == "idle" and self.dbapi.autocommit:
+            self.dbapi.autocommit, self.changed = False, True
+        return [f"SET TRANSACTION ISOLATION LEVEL {isolation}" if isolation else ""]
+
+    async def restore(self) -> None:
+        if self.changed:
+            self.dbapi.autocommit = True
+
+    async def send(self, statements: Sequence[str | Query]) -> list[Row]:
+        rows: list[Row] = await self.bridge(lambda: self._send(statements))
+        return rows
+
+    def _send(self, statements: Sequence[str | Query]) -> list[Row]:
+        rows = []
+        cursor = self._cursor()
+        for statement in self._merge(statements):
+            if isinstance(statement, tuple):
+                cursor.execute(*statement)
+                rows = [tuple(row) for row in cursor.fetchall()]
+            elif statement in ("COMMIT", "ROLLBACK"):
+                getattr(self.dbapi, statement.lower())()
+            elif statement:
+                cursor.execute(statement)
+        cursor.close()
+        return rows
+
+    def _cursor(self) -> Any:
+        return self.dbapi.cursor()
+
+    def _merge(self, statements: Sequence[str | Query]) -> list[str | tuple[str, Any]]:
+        raise NotImplementedError
+
+
+class Psycopg2(_DbApi):
+    def __init__(self, raw: Any) -> None:
+        super().__init__(raw, raw, directly)
+
+    def state(self) -> State:
+        return libpq_state(self.raw)
+
+    def _cursor(self) -> Any:
+        from psycopg2.extensions import cursor  # type: ignore[import-untyped]
+
+        return self.raw.cursor(cursor_factory=cursor)
+
+    def _merge(self, statements: Sequence[str | Query]) -> list[str | tuple[str, Any]]:
+        """It returns the rows of a string's last statement, so commands can go before a query."""
+        merged: list[Any] = []
+        for it in statements:
+            if isinstance(it, Query):
+                sql = it.statement.named
+                while merged and isinstance(merged[-1], str):
+                    sql = f"{merged.pop()};{sql}"
+                merged.append((sql, dict(zip(it.statement.types, it.parameters, strict=True))))
+            else:
+                merged.append(it)
+        return merged
+
+    async def interrupt(self) -> None:
+        # A server that waits for a lock would not notice that we have gone.
+        for step in (self.raw.cancel, lambda: hang_up(self.raw)):
+            with suppress(self.raw.Error, OSError):
+                step()
+
+    async def close(self) -> None:
+        self.raw.close()
+
+
+class Asyncpg(_DbApi):
+    def state(self) -> State:
+        """asyncpg does not tell a failed transaction from a good one."""
+        if self.raw.is_closed():
+            return "closed"
+        return "open" if self.raw.is_in_transaction() else "idle"
+
+    def _merge(self, statements: Sequence[str | Query]) -> list[str | tuple[str, Any]]:
+        return [
+            (it.statement.numbered, it.parameters) if isinstance(it, Query) else it
+            for it in statements
+        ]
+
+    async def interrupt(self) -> None:
+        with suppress(Exception):
+            await self.raw.close(timeout=CONNECT_TIMEOUT)  # which cancels a running statement
+
+    async def close(self) -> None:
+        self.raw.terminate()

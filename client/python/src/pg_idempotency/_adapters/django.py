@@ -1,0 +1,132 @@
+"""Django's connection, with an atomic block kept in step with the call's transaction."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils.connection import ConnectionProxy
+
+from .._context import Borrower, Context, contexts
+from .._errors import InvalidArgumentError, TransactionEndedError, TransactionStateError
+from .._sources import CONNECT_TIMEOUT, Connection, Driver, Source, no_connection
+from .._statements import writes
+from .._transaction import ABORTED
+from .dbapi import Psycopg2
+from .joined import JoinedConnection
+
+_by_database: dict[Hashable, Any] = {}
+
+
+def _driver(db: Any) -> Driver:
+    if db.Database.__name__ == "psycopg2":
+        return Psycopg2(db.connection)
+    from .psycopg import Psycopg
+
+    return Psycopg(db.connection)
+
+
+class Atomic(Connection):
+    """An outermost block sends nothing itself, so the call's BEGIN and COMMIT are the block's."""
+
+    def __init__(self, db: Any) -> None:
+        self.db = db
+        with ExitStack() as stack:
+            # A spare takes the place of the thread's connection, which is all that the ORM knows.
+            if (usual := connections[db.alias]) is not db:
+                connections[db.alias] = db
+                stack.callback(connections.__setitem__, db.alias, usual)
+            outermost = db.get_autocommit()
+            stack.enter_context(transaction.atomic(db.alias))
+            super().__init__(_driver(db), stack.pop_all().close)
+        self.owned, self.exposed = outermost, not outermost
+        self.work = ExitStack()
+
+    def make_tx(self, context: Context) -> Any:
+        return JoinedConnection(borrower=Borrower(context, self.driver.raw, autocommit=False))
+
+    def start_work(self, context: Context) -> None:
+        if not self.owned:
+            # So that the work's on_commit callbacks can be dropped without the caller's.
+            self.work.enter_context(transaction.atomic(self.db.alias))
+        for db in connections.all():
+            guard = _watch if db is self.db else _refuse_write
+            self.work.enter_context(db.execute_wrapper(functools.partial(guard, context)))
+
+    async def end_work(self, context: Context, keep: bool) -> None:
+        if keep and self.db.get_rollback():
+            raise TransactionEndedError(ABORTED)
+        if not (keep or self.owned):
+            self.db.set_rollback(True)
+        self.work.close()
+
+    async def release(self, committed: bool, callbacks: Sequence[Callable[[], object]]) -> None:
+        if self.driver.state() == "closed":
+            self.db.close()
+        else:
+            # This drops the on_commit callbacks.  What we have committed stays.
+            self.db.set_rollback(not committed if self.owned else self.undone)
+        await super().release(committed, callbacks)
+
+
+def _watch(work: Context, execute: Any, sql: Any, *more: Any) -> Any:
+    assert work.transaction
+    work.transaction.note(None, writes(sql))
+    with work.transaction.watching():
+        return execute(sql, *more)
+
+
+def _refuse_write(work: Context, execute: Any, sql: Any, params: Any, many: bool, call: Any) -> Any:
+    db = call["connection"]
+    if writes(sql) and not work.is_outside:
+        inner = list(contexts())
+        if work in inner and not any(it.pool is db and it.transaction for it in inner):
+            raise TransactionStateError(
+                f"a write to the database {db.alias!r} cannot commit with the key, which is in "
+                f"{work.source.db.alias!r}: keep the keys there with `using`, or write in outside()"
+            )
+    return execute(sql, params, many, call)
+
+
+class _Source(Source):
+    async def borrow(self, timeout: float | None) -> Connection:
+        if self.db.in_atomic_block and self.db.get_rollback():
+            raise TransactionStateError("the transaction has failed: leave its atomic block first")
+        try:
+            return Atomic(self.db)
+        except (OperationalError, InterfaceError) as error:
+            raise no_connection(error) from error
+
+    def has_idle(self) -> bool:
+        return self.db.connection is not None and self.db.autocommit
+
+    def home(self) -> tuple[dict[Hashable, Any], Hashable]:
+        return _by_database, (self.db.alias, self.db.settings_dict["NAME"])
+
+    def spare_maker(self) -> Callable[[], Any]:
+        kind, alias, settings = type(self.db), self.db.alias, self.db.settings_dict
+        options = {"connect_timeout": CONNECT_TIMEOUT, **settings["OPTIONS"]}
+        options.pop("pool", None)
+        settings = {**settings, "OPTIONS": options, "AUTOCOMMIT": True}
+
+        def make() -> Source:
+            db = kind(settings, alias)
+            db.inc_thread_sharing()
+            return _Source(db, is_async=False)
+
+        return make
+
+    async def close(self) -> None:
+        self.db.close()
+
+
+def source_of(db: object) -> Source | None:
+    if isinstance(db, ConnectionProxy):
+        db = connections[getattr(db, "alias", DEFAULT_DB_ALIAS)]
+    if not isinstance(db, BaseDatabaseWrapper):
+        return None
+    if db.vendor != "postgresql":
+        raise InvalidArgumentError(f"the database {db.alias!r} must be PostgreSQL")
+    return _Source(db, is_async=False)

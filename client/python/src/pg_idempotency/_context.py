@@ -1,0 +1,176 @@
+"""How the pool joins the key's transaction.
+
+Work runs in a Context.  Whoever asks the pool for a connection from there becomes a
+Borrower, whose commits and rollbacks act on savepoints in the key's transaction.
+
+A context can be older than its transaction: FastAPI authenticates before the claim, and
+external work calls begin() when it likes.  Until then a borrower has a connection of its
+own.  The transaction then takes that connection over, so a request never needs two.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from ._concurrency import resolve
+from ._errors import TransactionStateError
+from ._sources import Connection, Source
+from ._statements import writes
+
+if TYPE_CHECKING:
+    from ._transaction import Transaction
+
+_current: ContextVar["Context | None"] = ContextVar("pg_idempotency", default=None)
+
+
+class Context:
+    """The work of one call or request, and the tasks that it starts."""
+
+    transaction: "Transaction | None" = None
+    #: What current_idempotency() gives.
+    idempotency: Any = None
+    #: Set when the context may use the pool as usual again.
+    over = False
+
+    def __init__(self, source: Source, *, is_outside: bool = False) -> None:
+        self.source = source
+        self.pool = source.pool
+        self.is_outside = is_outside
+        self.parent = _current.get()
+        #: The borrowers that have a connection of their own.
+        self.early: list[Borrower] = []
+        #: The ORM's sessions that have begun in it.
+        self.sessions: set[Any] = set()
+        self._tx: Any = None
+
+    @property
+    def tx(self) -> Any:
+        if self._tx is None and self.transaction:
+            self._tx = self.transaction.connection.make_tx(self)
+        return self._tx
+
+    async def take_over(self) -> Connection | None:
+        """The connection of the early borrowers, which all share it from now on."""
+        if not self.early:
+            return None
+        first, *others = sorted(self.early, key=lambda it: not it.dirty)
+        if any(it.dirty for it in others):
+            raise TransactionStateError(
+                "two connections have uncommitted writes, and only one can commit with the key: "
+                "commit them first, or write through one session"
+            )
+        taken, self.early = first.own, []
+        for it in (first, *others):
+            own, it.own, it.dbapi = it.own, None, first.dbapi
+            if own and own is not taken:
+                await own.driver.send(["ROLLBACK"])
+                await own.release(False, ())
+        return taken
+
+
+@contextmanager
+def entered(context: Context | None) -> Iterator[None]:
+    token = _current.set(context)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def contexts(*, past_outside: bool = False) -> Iterator[Context]:
+    """Those that the caller is in, innermost first."""
+    context = _current.get()
+    while context:
+        if not context.over:
+            yield context
+        if context.is_outside and not past_outside:
+            return
+        context = context.parent
+
+
+def context_of(pool: object) -> Context | None:
+    """The one that this pool joins."""
+    mine = [it for it in contexts() if it.pool is pool]
+    return next((it for it in mine if it.transaction), mine[0] if mine else None)
+
+
+def holds_connection(pool: object) -> bool:
+    """Whether to wait in the pool's queue could be to wait for oneself."""
+    mine = (it for it in contexts(past_outside=True) if it.pool is pool)
+    return any(it.transaction or it.early for it in mine)
+
+
+class Borrower:
+    """One user of a context's connection.  The adapters wrap it to look like their driver's."""
+
+    #: The savepoint that rollback() goes back to.
+    mark: int | None = None
+    #: Whether it has sent a statement, or a write before the transaction, since it last ended.
+    active = dirty = False
+    failed = closed = False
+
+    def __init__(
+        self, context: Context, dbapi: Any, autocommit: bool, own: Connection | None = None
+    ) -> None:
+        self.context = context
+        self.dbapi = dbapi
+        self.autocommit = autocommit
+        self.own = own
+        if own:
+            context.early.append(self)
+
+    @property
+    def transaction(self) -> "Transaction":
+        transaction = self.context.transaction
+        if self.closed or not transaction:
+            raise TransactionStateError("the call that lent this connection has ended")
+        return transaction
+
+    async def send(self, sql: str) -> None:
+        cursor = type(self.dbapi).cursor(self.dbapi)
+        await resolve(cursor.execute(sql))
+        await resolve(cursor.close())
+
+    async def before(self, is_write: bool) -> None:
+        """Is called before each statement."""
+        if self.own:
+            self.dirty |= is_write and not self.autocommit
+        elif savepoint := self.transaction.note(self, is_write):
+            await self.run(lambda: self.send(savepoint))
+        self.active = not self.autocommit
+
+    async def execute(self, sql: object, execute: Callable[[], Any]) -> Any:
+        await self.before(writes(sql))
+        return await self.run(execute)
+
+    async def run(self, execute: Callable[[], Any]) -> Any:
+        if self.own:
+            return await resolve(execute())
+        self.failed = True
+        with self.transaction.watching():
+            result = await resolve(execute())
+        self.failed = False
+        return result
+
+    async def end(self, commit: bool) -> None:
+        if self.own:
+            self.active = self.dirty = False
+            await resolve(self.dbapi.commit() if commit else self.dbapi.rollback())
+        elif self.active and self.context.transaction:
+            # As in any transaction, a commit after an error is a rollback.
+            sql = self.context.transaction.settle(self, commit and not self.failed)
+            self.mark, self.active, self.dirty, self.failed = None, False, False, False
+            if sql:
+                await self.run(lambda: self.send(sql))
+
+    async def close(self) -> None:
+        if own := self.own:
+            self.context.early.remove(self)
+            self.own, self.closed = None, True
+            await own.release(False, ())
+        elif not self.closed:
+            try:
+                await self.end(commit=False)
+            finally:
+                self.closed = True

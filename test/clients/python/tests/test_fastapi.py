@@ -1,0 +1,186 @@
+"""What is particular to FastAPI.  The HTTP suite has what all integrations share."""
+
+import asyncio
+import contextlib
+import inspect
+from typing import Annotated
+
+import httpx
+import pytest
+from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Header, HTTPException
+from pydantic import BaseModel
+from sqlalchemy import event, text
+from support import Declined, Payment, blocking, done
+
+from pg_idempotency import InvalidArgumentError, current_idempotency
+from pg_idempotency.fastapi import IdempotentRoute, idempotent
+
+
+class Order(BaseModel):
+    cents: int
+
+
+def caller_of(app):
+    transport = httpx.ASGITransport(app)
+    return httpx.AsyncClient(
+        transport=transport, base_url="http://test", headers={"Idempotency-Key": "k"}
+    )
+
+
+class Shop:
+    """A service whose authentication reads through the session that its endpoint writes with."""
+
+    def __init__(self, client, driver, seen, mode="transaction"):
+        engine = client.engine(driver, size=2)
+        self.tasks, self.commits = [], []
+        as_usual = (lambda it: it) if client.is_async else blocking
+
+        def open_session():
+            session = client.session(engine)
+            listened = getattr(session, "sync_session", session)
+            event.listen(listened, "after_commit", lambda _: self.commits.append(seen.payments))
+            return session
+
+        async def get_async_db():
+            async with open_session() as session:
+                yield session
+                await session.commit()
+
+        def get_db():
+            with open_session() as session:
+                yield session
+                session.commit()
+
+        Db = Annotated[object, Depends(get_async_db if client.is_async else get_db)]
+        Step = Annotated[str, Header()]
+
+        async def user(db: Db, step: Step = ""):
+            await done(db.execute(text("SELECT 1")))
+            if step.startswith("write early"):
+                db.add(Payment(scope=client.scope))
+                await done(db.flush())
+            return client.scope
+
+        def allowed(step: Step = ""):
+            if step == "revoked":
+                raise HTTPException(403)
+
+        async def pay(
+            order: Order,
+            db: Db,
+            tasks: BackgroundTasks,
+            _: Annotated[None, Depends(allowed)],
+            step: Step = "",
+        ):
+            if mode == "external":
+                await done(current_idempotency().begin())
+            db.add(Payment(scope=client.scope))
+            tasks.add_task(lambda: self.tasks.append(seen.state))
+            if "commit" in step:
+                await done(db.commit())
+            if "raise" in step:
+                raise Declined
+            if "402" in step:
+                raise HTTPException(402)
+            return order
+
+        def plain(function):
+            """FastAPI looks through a wrapper for a coroutine function."""
+            wrapper = as_usual(function)
+            if wrapper is not function:
+                wrapper.__signature__ = inspect.signature(function)
+                del wrapper.__wrapped__
+            return wrapper
+
+        router = APIRouter(route_class=IdempotentRoute)
+        protect = idempotent(engine, mode=mode, scope=Depends(plain(user)), purge=False)
+        router.post("/pay", status_code=201)(protect(plain(pay)))
+        self.app = FastAPI()
+        self.app.include_router(router)
+
+    def post(self, step="", key="k", cents=995):
+        headers = {"Step": step, "Idempotency-Key": key}
+        return caller_of(self.app).post("/pay", json={"cents": cents}, headers=headers)
+
+
+either_mode = pytest.mark.parametrize("mode", ["transaction", "external"])
+
+
+@either_mode
+async def test_the_endpoints_session_commits_with_the_key(client, driver, seen, mode):
+    shop = Shop(client, driver, seen, mode)
+    assert (await shop.post(cents="many")).status_code == 422
+    first, second = await shop.post(), await shop.post()
+    assert (first.status_code, first.json()) == (second.status_code, second.json())
+    assert (second.status_code, second.headers["idempotent-replayed"]) == (201, "true")
+    assert (seen.state, shop.tasks, shop.commits) == ((1, "completed"), [(1, "completed")], [1])
+    assert (await shop.post("revoked")).status_code == 403
+
+
+async def test_a_write_before_a_500_is_made_once(client, driver, seen):
+    shop = Shop(client, driver, seen)
+    with pytest.raises(Declined):
+        await shop.post("commit, and raise")
+    assert (await shop.post("commit")).status_code == 201
+    assert seen.state == (1, "completed")
+
+
+@either_mode
+async def test_nothing_follows_from_writes_that_are_rolled_back(client, driver, seen, mode):
+    shop = Shop(client, driver, seen, mode)
+    assert [(await shop.post("commit, and 402")).status_code for _ in range(2)] == [402] * 2
+    assert (seen.state, shop.tasks, shop.commits) == ((0, "failed"), [], [])
+
+
+async def test_what_a_dependency_has_not_committed_goes_with_the_endpoints_writes(
+    client, driver, seen
+):
+    shop = Shop(client, driver, seen)
+    assert (await shop.post("write early, and 402")).status_code == 402
+    assert seen.state == (0, None)
+    assert [(await shop.post("write early")).status_code for _ in range(2)] == [201] * 2
+    assert seen.state == (2, "completed")
+
+
+@either_mode
+async def test_more_requests_than_connections(client, driver, seen, mode):
+    shop = Shop(client, driver, seen, mode)
+    responses = await asyncio.gather(*(shop.post(key=str(key)) for key in range(15)))
+    assert ({it.status_code for it in responses}, seen.payments) == ({201}, 15)
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_dependency_that_lends_psycopgs_connection_in_a_block(client, seen):
+    app, pool = FastAPI(), await client.pool(size=1)
+    app.router.route_class = IdempotentRoute
+
+    async def get_conn():
+        async with pool.connection() as conn, conn.transaction():
+            await conn.execute("SELECT 1")
+            yield conn
+
+    @app.post("/")
+    @idempotent(pool, mode="transaction", scope=lambda: client.scope, purge=False)
+    async def pay(conn: Annotated[object, Depends(get_conn)], fail: Annotated[bool, Header()]):
+        await client.pay(conn)
+        if fail:
+            raise Declined
+
+    for fail in "100":
+        with contextlib.suppress(Declined):
+            assert (await caller_of(app).post("/", headers={"Fail": fail})).status_code == 200
+    assert seen.state == (1, "completed")
+    parameters = app.openapi()["paths"]["/"]["post"]["parameters"]
+    assert {it["name"] for it in parameters} == {"fail", "Idempotency-Key"}
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_route_is_never_left_unprotected_in_silence(client):
+    app = FastAPI()
+    protect = idempotent(await client.pool(), mode="transaction", scope=lambda: "shop")
+    app.post("/usual")(protect(lambda: None))
+    with pytest.raises(InvalidArgumentError, match="route_class"):
+        await caller_of(app).post("/usual")
+    app.router.route_class = IdempotentRoute
+    with pytest.raises(TypeError, match="below"):
+        protect(app.post("/above")(lambda: None))

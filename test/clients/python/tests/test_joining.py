@@ -1,0 +1,279 @@
+"""The pool joins the key's transaction, and outside() steps out of it."""
+
+import asyncio
+import contextlib
+import contextvars
+import random
+
+import psycopg
+import pytest
+from sqlalchemy import event, exc, text
+from support import PAY, Client, Declined, Payment, done, never
+
+from pg_idempotency import TransactionEndedError, TransactionStateError
+
+
+class Shop:
+    """An application that knows nothing of keys, on a pool of one connection."""
+
+    def __init__(self, client, kind):
+        self.client = client
+        self.kind = kind
+
+    async def open(self, autocommit=False):
+        if self.kind == "pool":
+            self.pool = await self.client.pool(size=1, autocommit=autocommit)
+        else:
+            level = "AUTOCOMMIT" if autocommit else "READ COMMITTED"
+            self.pool = self.client.engine(self.kind, isolation_level=level)
+        return self.pool
+
+    async def take(self):
+        return (
+            await done(self.pool.getconn())
+            if self.kind == "pool"
+            else self.client.session(self.pool)
+        )
+
+    async def give_back(self, user):
+        await done(self.pool.putconn(user) if self.kind == "pool" else user.close())
+
+    async def run(self, user, sql):
+        return await done(user.execute(sql if self.kind == "pool" else text(sql)))
+
+    async def write(self, user):
+        await self.run(user, f"INSERT INTO payments (scope) VALUES ('{self.client.scope}')")
+
+    async def pay(self, ending="commit"):
+        user = await self.take()
+        try:
+            await self.write(user)
+            if ending:
+                await done(getattr(user, ending)())
+        finally:
+            await self.give_back(user)
+
+
+@pytest.fixture
+def shop(client, driver, through):
+    return Shop(client, driver if through == "engine" else "pool")
+
+
+any_pool = pytest.mark.parametrize(
+    ("through", "driver"), [("pool", "psycopg"), ("engine", "psycopg"), ("engine", "other")]
+)
+
+
+@any_pool
+@pytest.mark.parametrize("autocommit", [False, True])
+async def test_the_pools_writes_commit_with_the_key(client, shop, seen, autocommit):
+    pool, failures = await shop.open(autocommit), [Declined]
+
+    async def work(_):
+        await shop.pay()
+        await shop.pay(ending=None)  # which only autocommit keeps
+        await shop.pay()
+        assert seen.payments == 0
+        if failures:
+            raise failures.pop()
+
+    with pytest.raises(Declined):
+        await client.once(pool, work=work)
+    await client.once(pool, work=work)
+    assert seen.state == (2 + autocommit, "completed")
+    await shop.pay()
+    assert seen.payments == 3 + autocommit
+
+
+@any_pool
+async def test_a_rollback_after_an_error_lets_the_work_go_on(client, shop, seen):
+    async def work(_):
+        await shop.pay()
+        user = await shop.take()
+        await shop.write(user)
+        with pytest.raises((psycopg.Error, exc.DBAPIError)):
+            await shop.run(user, "SELECT 1 / 0")
+        with pytest.raises(TransactionEndedError, match=r"nested transaction, or in outside"):
+            await shop.write(user)
+        await done(user.rollback())
+        await shop.write(user)
+        await done(user.commit())
+        await shop.give_back(user)
+
+    await client.once(await shop.open(), work=work)
+    assert seen.state == (2, "completed")
+
+
+@any_pool
+async def test_no_interleaving_loses_or_keeps_the_wrong_write(client, shop, seen):
+    """A call either commits just what its users committed, or raises and commits nothing."""
+    rng, pool, expected, refused = random.Random(23), await shop.open(), 0, 0
+
+    async def work(_):
+        users, pending = [await shop.take() for _ in range(2)], [0, 0]
+        steps = rng.choices(["write", "write", "read", "commit", "rollback"], k=8)
+        for number, step in [(rng.randrange(2), it) for it in steps] + [
+            (0, "rollback"),
+            (1, "commit"),
+        ]:
+            if step == "write":
+                await shop.write(users[number])
+                pending[number] += 1
+            elif step == "read":
+                await shop.run(users[number], "SELECT 1")
+            else:
+                await done(getattr(users[number], step)())
+                committed.append(pending[number] * (step == "commit"))
+                pending[number] = 0
+
+    for key in range(30):
+        committed = []
+        try:
+            await client.once(pool, key=key, work=work)
+            expected += sum(committed)
+        except TransactionEndedError as error:
+            assert "mixed with others" in str(error)
+            refused += 1
+        assert seen.payments == expected
+    assert 0 < refused < 20 and expected > 10
+
+
+@any_pool
+@pytest.mark.parametrize("commits", [False, True])
+async def test_a_straggler_uses_the_pool_only_after_a_commit(client, shop, seen, commits):
+    inside = []
+
+    async def work(_):
+        inside.append(contextvars.copy_context())
+        if not commits:
+            raise Declined
+
+    with contextlib.suppress(Declined):
+        await client.once(await shop.open(), work=work)
+    with contextlib.nullcontext() if commits else pytest.raises(TransactionStateError):
+        await inside[0].run(asyncio.create_task, shop.pay())
+    assert seen.payments == commits
+    await inside[0].run(asyncio.create_task, client.outside(shop.pay))
+    assert seen.payments == commits + 1
+
+
+@any_pool
+async def test_outside_and_external_claims_survive_a_rollback(client, shop, seen):
+    pool = await shop.open()
+
+    async def work(_):
+        user = await shop.take()
+        await shop.write(user)
+        await client.outside(shop.pay)
+        await client.once_external(pool, key="mail", work=lambda _: None)
+        await client.once(pool, key="inner", work=lambda _: None)
+
+        async def stay():
+            await shop.write(user)
+
+        with pytest.raises(TransactionStateError, match="take a new one"):
+            await client.outside(stay)
+        raise Declined
+
+    with pytest.raises(Declined):
+        await client.once(pool, work=work)
+    assert seen.state == (1, None)
+    assert [seen.column("state", key) for key in ("mail", "inner")] == ["completed", None]
+
+
+async def test_outside_gives_up_on_a_lock_of_the_works(admin, scope):
+    client = Client(True, scope)
+    pool = await client.pool(size=1)
+
+    async def lock(_=None):
+        async with pool.connection() as conn:
+            await conn.execute("SELECT pg_advisory_xact_lock(23)")
+
+    async def work(_):
+        await lock()
+        await client.outside(lock)
+
+    with pytest.raises(TransactionStateError, match="waited too long for a lock"):
+        await client.once(pool, work=work)
+    await client.close()
+
+
+async def test_psycopgs_blocks_and_cursors_work_as_usual(client, seen, scope):
+    pool = await client.pool(size=1)
+
+    async def work(_):
+        async with client.within(pool.connection()) as conn:
+            assert isinstance(conn, psycopg.BaseConnection)
+            async with client.within(conn.transaction()):
+                await client.pay(conn)
+                async with client.within(conn.transaction()):
+                    await client.pay(conn)
+                    raise psycopg.Rollback
+            async with client.within(conn.cursor()) as cursor:
+                await done(cursor.executemany(PAY, [[scope, None]] * 2))
+                async with client.within(cursor.copy("COPY payments (scope) FROM STDIN")) as copy:
+                    await done(copy.write_row([scope]))
+        assert seen.payments == 0
+
+    await client.once(pool, work=work)
+    assert seen.state == (4, "completed")
+
+
+async def test_a_message_that_is_rolled_back_with_its_work_stays_new(client, seen):
+    pool = await client.pool(size=1)
+
+    async def work(tx):
+        assert await client.first_time(tx, key="message")
+        await client.pay(tx)
+        await done(tx.rollback())
+
+    await client.once(pool, work=work)
+    assert (seen.payments, seen.column("state", "message")) == (0, None)
+
+
+@pytest.mark.parametrize("commits", [False, True])
+async def test_after_commit_waits_for_the_real_commit(client, driver, seen, scope, commits):
+    engine, told = client.engine(driver), []
+
+    async def work(_):
+        session = client.session(engine)
+        listened = getattr(session, "sync_session", session)
+        event.listen(listened, "after_commit", lambda _: told.append(seen.state))
+        async with client.within(session), client.within(session.begin()):
+            session.add(Payment(scope=scope))
+        if not commits:
+            raise Declined
+
+    with contextlib.suppress(Declined):
+        await client.once(engine, work=work)
+    assert told == [(1, "completed")] * commits
+
+
+async def test_a_session_that_cannot_join_cannot_commit(client, driver, seen, scope):
+    engine = client.engine(driver, size=2)
+    async with client.within(client.session(engine)) as session:
+        await done(session.execute(text("SELECT 1")))
+
+        async def work(_):
+            session.add(Payment(scope=scope))
+            await done(session.commit())
+
+        with pytest.raises(TransactionStateError, match="open it in the work"):
+            await client.once(engine, work=work)
+    assert seen.state == (0, None)
+
+
+async def test_a_session_that_has_read_goes_on_after_begin(client, driver, seen, scope):
+    engine = client.engine(driver)
+
+    async def work(attempt):
+        async with client.within(client.session(engine)) as session:
+            await done(session.execute(text("SELECT 1")))
+            await done(attempt.begin())
+            session.add(Payment(scope=scope))
+            await done(session.commit())
+        assert seen.payments == 0
+
+    await client.once_external(engine, work=work)
+    assert (await client.once_external(engine, work=never)).outcome == "replay"
+    assert seen.state == (1, "completed")
