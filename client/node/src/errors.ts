@@ -45,13 +45,20 @@ interface ServerError extends Error {
   where?: string;
 }
 
+/** Prisma keeps no cause, but a description of it. */
+interface PrismaError {
+  meta?: { driverAdapterError?: { cause?: { originalCode?: string; originalMessage?: string } } };
+}
+
 /** How many causes deep an ORM may have put the driver's error. */
 const MAX_WRAPPERS = 5;
 
 /** The error that the server sent, which may be the cause of ours or of an ORM's. */
 export function serverError(error: unknown, depth = MAX_WRAPPERS): ServerError | undefined {
   if (!(error instanceof Error) || error instanceof ConnectionError || error instanceof OutcomeUnknownError || depth === 0) return undefined;
-  return 'severity' in error && 'code' in error ? (error as ServerError) : serverError(error.cause, depth - 1);
+  if ('severity' in error && 'code' in error) return error as ServerError;
+  const { originalCode: code, originalMessage } = (error as PrismaError).meta?.driverAdapterError?.cause ?? {};
+  return code ? Object.assign(new Error(originalMessage), { code, severity: 'ERROR' }) : serverError(error.cause, depth - 1);
 }
 
 export function sqlstate(error: unknown): string | undefined {
@@ -60,9 +67,8 @@ export function sqlstate(error: unknown): string | undefined {
 
 /** Whether the transaction only lost a race, and may succeed if it is run again. */
 export function isConflict(error: unknown): boolean {
-  // Prisma keeps no cause.  It has a code of its own for this, and for raw queries the adapter's error.
-  const { code, meta } = Object(error) as { code?: unknown; meta?: { driverAdapterError?: { cause?: { originalCode?: string } } } };
-  return code === 'P2034' || ['40001', '40P01'].includes(sqlstate(error) ?? meta?.driverAdapterError?.cause?.originalCode ?? '');
+  // The last is Prisma's code for both.
+  return ['40001', '40P01', 'P2034'].includes(sqlstate(error) ?? String((error as { code?: unknown } | undefined)?.code));
 }
 
 export function isDisconnection(error: unknown): boolean {

@@ -1,5 +1,6 @@
 """docs/guides/reconciler.md, against a mock gateway."""
 
+import json
 import threading
 import unittest
 from collections import Counter
@@ -10,7 +11,7 @@ from guide import connect, define, doc_block
 from psycopg.types.json import Jsonb
 
 reconcile = define(
-    doc_block("docs/guides/reconciler.md", "def reconcile"), psycopg=psycopg, Jsonb=Jsonb
+    doc_block("docs/guides/reconciler.md", "def reconcile"), json=json, psycopg=psycopg, Jsonb=Jsonb
 )["reconcile"]
 
 
@@ -51,8 +52,8 @@ class Reconciler(unittest.TestCase):
 
     def claim(self, key, operation="charge"):
         return self.app.execute(
-            """SELECT outcome, status, result, token,
-                      idempotency.derive_key('shop', %(key)s, 'charge')
+            """SELECT outcome, status, convert_from(body, 'UTF8')::jsonb, token,
+                      idempotency.derive_key('shop', %(key)s)
                  FROM idempotency.claim('shop', %(key)s, NULL, %(operation)s, lease => '1 min')""",
             {"key": key, "operation": operation},
         ).fetchone()
@@ -105,6 +106,17 @@ class Reconciler(unittest.TestCase):
             [self.claim(key)[1] for key in ("unreachable", "pending", "too old")], [201, 402, None]
         )
         self.assertEqual(self.payments(), {"ch_0": 1, "ch_2": 1, "ch_4": 1})
+
+    def test_the_key_of_a_route(self):
+        begin = """SELECT derived_key, status, headers ->> 'content-type', body
+                     FROM idempotency.http_begin('shop', 'key', 'POST', '/',
+                                                 operation => 'charge')"""
+        self.gateway.charge(self.app.execute(begin).fetchone()[0])
+        self.pass_time("2 min")
+        reconcile(self.one, self.gateway)
+        self.assertEqual(
+            self.app.execute(begin).fetchone()[1:], (201, "application/json", b'{"charge": "ch_0"}')
+        )
 
     def test_an_owner_that_wakes_up_after_the_release(self):
         token, reference = self.go_silent("slow", None)

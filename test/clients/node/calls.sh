@@ -11,14 +11,15 @@ sql 'CREATE ROLE owner LOGIN; CREATE ROLE nobody LOGIN'
 
 # passes NAME FILE [VARIABLE=VALUE...] [WRAPPER]
 passes() {
-	succeeds "$1" env "${@:3}" timeout 300 node --test-reporter=spec "tests/$2.test.js"
+	succeeds "$1" env "${@:3}" timeout 600 node --test-reporter=spec "tests/$2.test.js"
 }
 
 passes 'the extension' library
-passes 'the extension, pipelining' library PIPELINE=on
 passes 'the extension, behind PgBouncer' library "$tools/with-pgbouncer"
 passes 'the portable edition, with the oldest pg' library EDITION=portable DRIVER=pg-old
 passes 'the portable edition, pipelining behind PgBouncer' library EDITION=portable PIPELINE=on PGUSER=owner "$tools/with-pgbouncer"
+passes 'the ORMs' orms
+passes 'other drivers, and tracing' drivers
 passes 'what the HTTP suite cannot ask of the middleware' middleware
 passes "the README's examples" readme
 

@@ -17,6 +17,8 @@ start() {
 start 'Express 5 on the extension' extension node apps/express.js express
 start 'Express 4 on the portable edition' portable node apps/express.js express4
 start 'Fastify on the extension, pipelining' extension env PIPELINE=on node apps/fastify.js
+start 'Hono and Prisma on the portable edition' portable node apps/hono.js
+start 'fetch handlers on the extension' extension node apps/fetch.js
 
 for i in "${!pids[@]}"; do
 	status=0

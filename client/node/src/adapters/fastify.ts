@@ -18,7 +18,7 @@ export type Hook = (request: FastifyRequest, reply: FastifyReply, done: (error?:
 const FASTIFY: Framework<FastifyRequest> = {
   routed: (request) => !request.is404,
   // Without a handlerTimeout, asking for the signal would make one.
-  expired: (request) => Number(request.routeOptions.handlerTimeout) > 0 && (request.signal.reason as { code?: string } | undefined)?.code === 'FST_ERR_HANDLER_TIMEOUT',
+  expired: (request) => request.routeOptions.handlerTimeout > 0 && (request.signal.reason as { code?: string } | undefined)?.code === 'FST_ERR_HANDLER_TIMEOUT',
   log: (error, request) => { request.log.error(`pg-idempotency: ${String(error)}`); },
 };
 

@@ -72,7 +72,7 @@ export function toResponse(reply: Reply | undefined, outer?: Headers): Response 
   const { status, body } = reply;
   const rest = rests.get(reply);
   const headers = new Headers(outer);
-  const framing = rest ? {} : { 'content-length': undefined, 'transfer-encoding': undefined };
+  const framing: Reply['headers'] = rest ? {} : { 'content-length': undefined, 'transfer-encoding': undefined };
 
   for (const [name, value] of Object.entries({ ...reply.headers, ...framing })) {
     headers.delete(name);

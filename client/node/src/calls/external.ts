@@ -55,7 +55,7 @@ export async function onceExternal<Result = unknown>(db: Database, request: Exte
   let answer;
   if (lease instanceof Lease) {
     const response = await lease.during(async (attempt) => toStored(await work(attempt)));
-    const row = lease.released ? [response.result] : await lease.store(finishCall(claim.scope, claim.key, lease.token, response), () => true);
+    const row = lease.released ? [response.result] : await lease.store(finishCall(claim.scope, claim.key, lease.token, response), true);
     answer = answerFromStored<Result>(response, row ?? (await autocommit(db, [[AS_JSONB, [response.result]]], { apart: 'urgent' }))[0]);
   } else {
     answer = answerFromRow<Result>(lease);
@@ -77,7 +77,7 @@ export async function firstTimeExternal(db: Database, request: ExternalRequest, 
   if (lease instanceof Lease) {
     await lease.during(work);
     if (lease.released) throw new UnfinishedError('the work released its key, so the message is still to be handled');
-    await lease.store(finishCall(claim.scope, claim.key, lease.token, toStored(undefined)), () => true);
+    await lease.store(finishCall(claim.scope, claim.key, lease.token, toStored(undefined)), true);
     claim.report('acquired');
     return true;
   }

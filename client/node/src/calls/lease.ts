@@ -123,16 +123,18 @@ export class Lease {
   }
 
   /**
-   * Records the outcome, with the writes since `begin()` if `keeps` says so of
-   * the call's row.  Returns nothing if it turns out to be recorded already.
+   * Records the outcome.  With `writes`, those since `begin()` commit too, unless
+   * that is a function which rejects the call's row.  Returns nothing if the
+   * outcome turns out to be recorded already.
    */
-  async store(call: Call, keeps?: (row: Row) => boolean): Promise<Row | undefined> {
+  async store(call: Call, writes: boolean | ((row: Row) => boolean)): Promise<Row | undefined> {
     try {
       const transaction = await this.stop();
-      if (transaction && keeps) {
+      if (transaction && writes) {
         await transaction.work?.close();
+        if (writes === true) return (await transaction.commit([call]))[0];
         const [row = []] = await transaction.connection.send([call]);
-        if (keeps(row)) return await transaction.commit().then(() => row);
+        if (writes(row)) return await transaction.commit().then(() => row);
       }
     } finally {
       await this.drop();

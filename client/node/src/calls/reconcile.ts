@@ -2,9 +2,8 @@ import type { Database } from '../db/borrow';
 import { type Call, select } from '../db/statement';
 import { autocommit } from '../db/transaction';
 import { InvalidArgumentError, notify } from '../errors';
-import { httpFinish, type Reply } from '../http/reply';
 import { callable, duration, integer, jsonb, members, text } from '../values';
-import { finishCall, type OutcomeHook, type Response, type Returned, toStored } from './answer';
+import { finishCall, type OutcomeHook, type Response, type Returned, type Stored, toStored } from './answer';
 import type { LeaseOptions } from './external';
 import { type Attempt, Lease } from './lease';
 import { parseDate } from './records';
@@ -33,7 +32,7 @@ export interface DoubtfulKey extends Attempt {
 /** What a retry will get.  For the key of a route, give `json`, or `body` and `headers`. */
 export interface Settlement extends Response {
   json?: unknown;
-  headers?: Reply['headers'];
+  headers?: Record<string, string | string[]>;
 }
 
 export interface Reconciled {
@@ -62,24 +61,20 @@ function checkOperation({ operation, anyRoute }: ReconcileOptions): string {
   return text('operation', operation);
 }
 
-/** The call that stores a settlement, and whether that is a failure. */
-function finishing({ scope, key, token }: Lease, operation: string, settlement: Settlement): [Call, failed: boolean] {
-  const { json, headers, status = 200 } = settlement;
+function toRecord(operation: string, settlement: Settlement): Stored {
+  const { json, headers, status = 200, body, failed = status >= 400 } = settlement;
   if (json === undefined && headers === undefined) {
     const stored = toStored(settlement);
-    if (stored.result !== null && stored.body === null) {
-      if (METHOD.test(operation)) throw new InvalidArgumentError('an HTTP caller is never sent result: return json, or body and headers');
-      // The record does not say whether a route made it, and a route replays only the body.
-      if (stored.status !== null) stored.body = Buffer.from(stored.result);
-    }
-    return [finishCall(scope, key, token, stored), stored.failed];
+    if (stored.result === null || stored.body !== null) return stored;
+    if (METHOD.test(operation)) throw new InvalidArgumentError('an HTTP caller is never sent result: return json, or body and headers');
+    // The record does not say whether a route with a name made it, and a route replays only the body.
+    return stored.status === null ? stored : { ...stored, body: Buffer.from(stored.result) };
   }
   checkHttp(settlement);
-  if (json !== undefined && settlement.body !== undefined) throw new InvalidArgumentError('a response cannot have both json and body');
-  const { body } = toStored({ status, body: jsonb('json', json) ?? settlement.body });
-  const named = Object.entries(headers ?? {}).map(([name, value]) => [name.toLowerCase(), value] as const);
-  const all = { ...(json !== undefined && { 'content-type': 'application/json' }), ...Object.fromEntries(named) };
-  return [httpFinish({ scope, key, token, mode: 'external', override: 'keep', started: true }, { status, headers: all, body }), status >= 400];
+  if (json !== undefined && body !== undefined) throw new InvalidArgumentError('a response cannot have both json and body');
+  const named = Object.entries(headers ?? {}).map(([name, value]) => [name.toLowerCase(), Array.isArray(value) ? value : text(`the header ${name}`, value)] as const);
+  const result = { headers: { ...(json !== undefined && { 'content-type': 'application/json' }), ...Object.fromEntries(named) } };
+  return toStored({ status, failed, result, body: jsonb('json', json) ?? body ?? '' });
 }
 
 /**
@@ -107,15 +102,14 @@ export async function reconcile(db: Database, options: ReconcileOptions, settle:
 
     notify(options.onOutcome, { scope, key, operation, outcome: 'acquired' });
     const lease = new Lease(db, options, scope, key, rest);
-    const finish = await lease.during(async (attempt) => {
+    const stored = await lease.during(async (attempt) => {
       const settlement = await settle({ ...attempt, scope, key, operation, subject: subject ?? undefined, erased: erased === '1', createdAt: parseDate(createdAt) });
-      return settlement == null || lease.released ? undefined : finishing(lease, operation, settlement);
+      return settlement == null || lease.released ? undefined : toRecord(operation, settlement);
     });
 
-    let state: Reconciled['state'] = lease.released ? 'released' : 'unsettled';
-    if (!finish) await lease.drop();
-    else if ((await lease.store(finish[0], ([fate]) => fate !== 'in_doubt'))?.[0] !== 'in_doubt') state = finish[1] ? 'failed' : 'completed';
-    done.set(identity, { scope, key, state });
+    await (stored ? lease.store(finishCall(scope, key, lease.token, stored), true) : lease.drop());
+    const unstored = lease.released ? 'released' : 'unsettled';
+    done.set(identity, { scope, key, state: stored ? (stored.failed ? 'failed' : 'completed') : unstored });
   }
   return [...done.values()];
 }

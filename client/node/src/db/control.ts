@@ -2,7 +2,8 @@
 import { textOf } from './connection';
 
 export interface Control {
-  verb: 'begin' | 'commit' | 'rollback' | 'prepare' | 'set';
+  /** A `script` is BEGIN with more statements after it. */
+  verb: 'begin' | 'commit' | 'rollback' | 'prepare' | 'set' | 'script';
   /** What follows it, with a space in front. */
   options: string;
 }
@@ -19,9 +20,12 @@ export function parseControl(config: unknown): Control | undefined {
   if (!STARTS_AS_CONTROL.test(text)) return undefined;
 
   const statements = text.replace(SPACES, ' ').split(';').map((part) => part.trim()).filter(Boolean);
-  const [, verb, options = ''] = (statements.length === 1 && CONTROL.exec(String(statements[0]).toLowerCase())) || [];
-  if (verb === undefined || options.startsWith(' to ')) return undefined;
-  return { verb: (SYNONYMS[verb] ?? verb) as Control['verb'], options: options === ' and no chain' ? '' : options };
+  const [, word, options = ''] = CONTROL.exec(String(statements[0]).toLowerCase()) ?? [];
+  if (word === undefined || options.startsWith(' to ')) return undefined;
+
+  const verb = (SYNONYMS[word] ?? word) as Control['verb'];
+  if (statements.length > 1) return verb === 'begin' ? { verb: 'script', options } : undefined;
+  return { verb, options: options === ' and no chain' ? '' : options };
 }
 
 /** What pg would have returned for it. */

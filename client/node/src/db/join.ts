@@ -43,7 +43,7 @@ async function withLockTimeout(connection: PgConnection, config: unknown, values
   } finally {
     // After an error, COMMIT rolls back.
     if (!control) await connection.commit(() => connection.send(plain('COMMIT')));
-    else if (control.verb === 'begin') await connection.send(LOCK_TIMEOUT);
+    else if ((connection.status as string) === 'T') await connection.send(LOCK_TIMEOUT);
   }
 }
 

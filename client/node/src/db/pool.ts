@@ -88,7 +88,7 @@ function connect(source: Pool, timeoutMs: number | undefined): Promise<PoolClien
 export async function checkOut(pool: Pool, timeoutMs: number | undefined, source = pool): Promise<Checkout> {
   const client = await connect(source, timeoutMs);
   try {
-    const connection = connectionOf(client as PoolClient & Client);
+    const connection = connectionOf(client);
     if (!connection.terminate) {
       connection.terminate = (backend, direct) => terminate(pool, backend, direct);
       await connection.send([]);

@@ -3,7 +3,7 @@ import { explainLockTimeout, isConflict, sqlstate, TransactionEndedError, Transa
 import { integer, isolationLevel } from '../values';
 import { borrow, type Borrowed, type BorrowOptions, type Database } from './borrow';
 import type { Transaction } from './client';
-import type { Connection, PgConnection } from './connection';
+import { type Connection, PgConnection } from './connection';
 import { contexts, enter } from './context';
 import { LOCK_TIMEOUT } from './pool';
 import { type Call, command, plain, type Row } from './statement';
@@ -32,14 +32,18 @@ export class CallTransaction {
   /** Is set once the application's work has been started. */
   work: Work | undefined;
 
+  /** The connection, if the transaction is ours. */
+  private readonly own: PgConnection | undefined;
   private open = false;
   private undone = false;
   /** The end of an empty transaction, if that is under way. */
   private leaving: Promise<unknown> | undefined;
 
   private constructor(private readonly borrowed: Borrowed, private readonly isolation: string | undefined) {
-    this.connection = borrowed.connection;
-    this.joined = this.connection.status !== 'I';
+    const { connection } = borrowed;
+    this.connection = connection;
+    this.own = connection instanceof PgConnection && connection.status === 'I' ? connection : undefined;
+    this.joined = !this.own;
   }
 
   /** Borrows a connection, until `release`. */
@@ -59,7 +63,7 @@ export class CallTransaction {
   /** Begins, in the same round trip as `calls`. */
   begin(calls: Call[]): Promise<Row[]> {
     this.open = true;
-    if (this.joined) {
+    if (!this.own) {
       return this.connection.send([...this.savepoint('SAVEPOINT'), ...calls]).catch((error: unknown) => {
         if (sqlstate(error) !== '25P01') throw error;
         throw new TransactionStateError('the query function must run its statements in one open transaction', { cause: error });
@@ -74,7 +78,7 @@ export class CallTransaction {
     const all = [...calls, ...(this.joined ? this.savepoint('RELEASE') : [COMMIT])];
     const send = () => (this.open ? this.connection.send(all) : this.begin(all));
     try {
-      const rows = await (this.joined ? send() : this.own.commit(send));
+      const rows = await (this.own ? this.own.commit(send) : send());
       this.open = false;
       this.work?.end(true);
       return rows;
@@ -140,11 +144,6 @@ export class CallTransaction {
     await (this.leaving ?? this.rollback());
     if (this.borrowed.beside) explainLockTimeout(error);
     throw error;
-  }
-
-  /** Only a connection of pg's is ever idle. */
-  private get own(): PgConnection {
-    return this.connection as PgConnection;
   }
 
   private savepoint(...verbs: string[]): Call[] {

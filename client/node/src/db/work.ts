@@ -2,7 +2,7 @@
 // time, so that none is sent after one that has ended the transaction: it would
 // commit alone.  Its own transactions become savepoints.
 import type { Pool } from 'pg';
-import { sqlstate, TransactionEndedError, TransactionStateError } from '../errors';
+import { IdempotencyError, sqlstate, TransactionEndedError, TransactionStateError } from '../errors';
 import { Client, type Transaction, workOf } from './client';
 import { type Connection, isSubmittable } from './connection';
 import { type Control, controlResult, parseControl } from './control';
@@ -13,11 +13,20 @@ const OVER = 'the call has ended, and so has its transaction';
 const UNDONE = "the key's transaction was rolled back, so this statement would commit without the key: if it should, wrap it in outside()";
 const ABORTED = "a statement of the work failed, which aborted the key's transaction, and the work went on: wrap that statement in a nested transaction, or in outside()";
 const MIXED = 'a nested transaction was rolled back, and with it a statement that was sent around it: send that statement through the nested transaction, or before or after it';
+const SCRIPT = "a string that begins a transaction and goes on cannot nest in the key's: send BEGIN and COMMIT as statements of their own";
+const NOT_NESTED = "this statement cannot run inside the key's transaction: for an isolation level, pass it as the option isolation, and otherwise use outside()";
 
 /** How long a cursor, a stream or a nested transaction may outlive the work. */
 const GRACE_MS = 2000;
 
 const ignore = () => undefined;
+
+/** Names the fix for an error that the statement would not have met on a connection of its own. */
+function explain(cause: unknown): unknown {
+  const code = cause instanceof IdempotencyError ? undefined : sqlstate(cause);
+  if (code === '25P02') return new TransactionEndedError(ABORTED, { cause });
+  return code === '25001' ? new TransactionStateError(NOT_NESTED, { cause }) : cause;
+}
 
 export class Work {
   /** Whether its writes are final, as far as this call can make them.  Its pool then serves it as usual. */
@@ -80,16 +89,15 @@ export class Work {
     if (turn) return turn.then(() => this.query(sender, config, values, pooled));
 
     const control = parseControl(config);
-    if (control && pooled && control.verb !== 'begin' && this.turns.holder !== sender) {
-      // As outside any transaction, where the server only warns.
-      return Promise.resolve(controlResult(control.verb));
-    }
     if (control?.verb === 'begin') return this.begin(sender, control);
-    if (control && control.verb !== 'set') return this.inOrder(() => this.finishNested(sender, control));
+    if (control?.verb === 'script') return Promise.reject(this.spoil(SCRIPT, TransactionStateError));
+    // Outside any transaction, the server would only warn.
+    const stray = () => control && pooled && this.turns.holder !== sender && Promise.resolve(controlResult(control.verb));
+    if (control && control.verb !== 'set') return this.inOrder(() => stray() || this.finishNested(sender, control));
 
     const result = this.inOrder(() => {
       this.mixed ||= sender !== this.turns.holder;
-      return this.connection.query(config, values);
+      return stray() || this.connection.query(config, values);
     });
     if (!isSubmittable(config)) return result;
     this.cursors++;
@@ -98,7 +106,7 @@ export class Work {
 
   /** Rolls back what a client has left open. */
   release(sender: object): void {
-    if (this.turns.holder === sender) this.query(sender, 'ROLLBACK').catch(ignore);
+    if (this.turns.holder === sender) this.query(sender, 'ROLLBACK', undefined, true).catch(ignore);
   }
 
   /** Gives the turn to a call of ours inside the work, until it calls `done`. */
@@ -159,7 +167,7 @@ export class Work {
     });
     clearTimeout(timer);
     // One that nobody reads any more would hold the key and the connection for ever.
-    if (this.cursors > 0) await this.connection.abandon(new Error('the work left a cursor or a stream open'));
+    if (this.pending > 0 && this.cursors > 0) await this.connection.abandon(new Error('the work left a cursor or a stream open'));
     while (this.pending > 0) await this.last;
   }
 
@@ -179,7 +187,7 @@ export class Work {
         this.check();
         return await step();
       } catch (cause) {
-        throw sqlstate(cause) === '25P02' && !(cause instanceof TransactionEndedError) ? new TransactionEndedError(ABORTED, { cause }) : cause;
+        throw explain(cause);
       } finally {
         this.pending--;
         if (this.quiet) this.onQuiet?.();

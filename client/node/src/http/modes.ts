@@ -113,10 +113,10 @@ export async function external<Request>(settings: Settings<Request>, scope: stri
       if (reply.partial || reply.body.length > Number(row[LIMIT])) idempotency.withhold();
       const { status, override, undo } = verdict(reply, idempotency);
       const body = override?.endsWith('withhold') || reply.partial ? null : reply.body;
-      await lease.store(finish({ ...reply, status, body }, override), undo ? undefined : ([fate]) => fate === 'stored');
+      await lease.store(finish({ ...reply, status, body }, override), status < 300 && override === null ? true : !undo && (([fate]) => fate === 'stored'));
       return reply;
     }
-    await lease.store(finish({ status: 503, headers: {}, body: null }, 'release'));
+    await lease.store(finish({ status: 503, headers: {}, body: null }, 'release'), false);
   } catch (error) {
     await lease.drop(error instanceof Timeout ? error : undefined);
     throw new Refusal('outcome_unknown', { cause: error });

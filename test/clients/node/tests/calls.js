@@ -1,10 +1,15 @@
-// run, firstTime, its batch, and the purge.
+// run, the calls for messages and for support, and the purge.
 import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
 import { describe, it } from 'node:test';
+import { promisify } from 'node:util';
 import {
-  firstTime, firstTimeBatch, MismatchError, once, OutcomeUnknownError, purge, run, startPurging, TransactionStateError, UnfinishedError,
+  eraseScope, firstTime, firstTimeBatch, firstTimeExternal, forget, inspect, listKeys, MismatchError, once, OutcomeUnknownError, outside,
+  purge, run, startPurging, TransactionStateError, UnfinishedError,
 } from 'pg-idempotency';
-import { committed, connect, eventually, fresh, loseNextReply, never, newPool, pay, pool, value, watchedPool } from './support.js';
+import {
+  admin, committed, config, connect, edition, eventually, fresh, idOf, loseNextReply, never, newPool, pay, pool, value, watchedPool,
+} from './support.js';
 
 function payment() {
   const request = fresh();
@@ -82,7 +87,7 @@ describe('firstTime', () => {
 
   it('throws for a message that must not be acknowledged', async () => {
     const request = payment();
-    await firstTime(pool, request, () => assert.rejects(firstTime(pool, { ...request, waitMs: 0 }, never), UnfinishedError));
+    await firstTime(pool, request, () => assert.rejects(outside(() => firstTime(pool, { ...request, waitMs: 0 }, never)), UnfinishedError));
     await assert.rejects(firstTime(pool, { ...request, payload: [] }, never), MismatchError);
   });
 
@@ -105,10 +110,46 @@ describe('firstTime', () => {
   });
 });
 
+describe('firstTimeExternal', () => {
+  it("runs once, and keeps the key as long as firstTime's", async () => {
+    const request = fresh({ payload: { id: 1, sent: 1 }, ignore: ['sent'] });
+    assert.equal(await firstTimeExternal(pool, request, () => pay(pool, request)), true);
+    for (const call of [firstTime, firstTimeExternal]) assert.equal(await call(pool, { ...request, payload: { id: 1, sent: 2 } }, never), false);
+    await committed(request, 1, 'completed');
+
+    const { createdAt, expiresAt } = await inspect(admin, idOf(request));
+    assert.equal(Math.round((expiresAt - createdAt) / 86_400_000), 30);
+    await admin.query('SELECT idempotency.erase($1, $2)', [request.scope, request.key]);
+    assert.equal(await firstTimeExternal(pool, request, never), false);
+  });
+
+  it('throws for a message that must not be acknowledged', async () => {
+    const request = fresh({ payload: [1], waitMs: 0 });
+    await assert.rejects(firstTimeExternal(pool, request, ({ release }) => release()), UnfinishedError);
+    await assert.rejects(firstTimeExternal(pool, request, never), /the work ran/);
+    await assert.rejects(firstTimeExternal(pool, request, never), UnfinishedError);
+    await assert.rejects(firstTimeExternal(pool, { ...request, payload: [2] }, never), MismatchError);
+    await admin.query('SELECT idempotency.erase($1, $2)', [request.scope, request.key]);
+    await assert.rejects(firstTimeExternal(pool, request, never), UnfinishedError);
+  });
+});
+
+describe('support', () => {
+  it("lists, forgets and erases a scope's keys", async () => {
+    const scope = fresh().key;
+    for (const key of ['c', 'a', 'b']) await once(pool, { scope, key, subject: key === 'b' ? 7 : undefined }, () => ({ body: key }));
+    const listed = async (options) => (await listKeys(pool, { scope, ...options })).map(({ key, body }) => `${key}=${body ?? ''}`).join();
+
+    assert.deepEqual([await listed(), await listed({ afterKey: 'a', maxKeys: 1 }), await listed({ subject: 7 })], ['a=a,b=b,c=c', 'b=b', 'b=b']);
+    assert.deepEqual([await forget(pool, { scope, key: 'a' }), await forget(pool, { scope, key: 'a' })], [true, false]);
+    assert.deepEqual([await eraseScope(pool, { scope }), await listed()], [2, 'b=,c=']);
+  });
+});
+
 describe('purging', () => {
   async function expired(count) {
     const scope = fresh().key;
-    await firstTimeBatch(pool, { scope, ttlMs: 0.001, messages: Array.from({ length: count }, (_, key) => ({ key })) }, () => {});
+    await firstTimeBatch(pool, { scope, purge: false, ttlMs: 0.001, messages: Array.from({ length: count }, (_, key) => ({ key })) }, () => {});
     return () => value('SELECT count(*) = 0 FROM idempotency.idempotency_keys WHERE scope = $1', [scope]);
   }
 
@@ -116,6 +157,23 @@ describe('purging', () => {
     const isGone = await expired(25);
     assert.equal(await purge(pool, { batchSize: 10 }), 25);
     assert.ok(await isGone());
+  });
+
+  it('follows a first call where the server has no worker, in transactions of its own', { skip: edition === 'extension' }, async () => {
+    const isGone = await expired(2100);
+    const single = newPool({ max: 1 });
+    await assert.rejects(once(single, fresh({ purge: undefined }), async () => never(await eventually(isGone))), /the work ran/);
+    assert.ok(await isGone());
+  });
+
+  it('can be turned off, and keeps no process alive', { skip: edition === 'extension' }, async () => {
+    const isGone = await expired(1);
+    const program = (options, rest) => promisify(execFile)('node', ['-e', `
+      const pool = new (require('pg').Pool)({ ...${JSON.stringify(config)}, allowExitOnIdle: true });
+      require('pg-idempotency').once(pool, ${JSON.stringify(fresh(options))}, () => {}).then(() => { ${rest} })`], { timeout: 30_000 });
+    await program({ purge: false }, 'setTimeout(() => {}, 1500)');
+    assert.equal(await isGone(), false);
+    await program({ purge: true }, '');
   });
 
   it('goes on until it is stopped, also after an error', async () => {

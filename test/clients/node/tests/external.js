@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { once as event } from 'node:events';
 import { describe, it } from 'node:test';
-import { inspect, LeaseLostError, once, onceExternal, reconcile, TransactionStateError } from 'pg-idempotency';
+import { inspect, LeaseLostError, once, onceExternal, TransactionStateError } from 'pg-idempotency';
 import {
-  admin, committed, connect, eventually, fresh, inDoubt, loseNextReply, never, newPool, paying, pool, value, watchedPool,
+  admin, committed, connect, eventually, fresh, gate, loseNextReply, never, newPool, pay, paying, pool, value, watchedPool,
 } from './support.js';
 
 const leaseOf = async ({ scope, key }) => (await inspect(admin, { scope, key })).leaseUntil;
@@ -11,14 +11,6 @@ const leaseOf = async ({ scope, key }) => (await inspect(admin, { scope, key }))
 async function renewed(request) {
   const before = await leaseOf(request);
   await eventually(async () => (await leaseOf(request)) > before);
-}
-
-/** Leaves a key in doubt at once. */
-async function abandon(options, work = () => {}) {
-  const request = fresh({ leaseMs: 600_000, ...options });
-  await assert.rejects(onceExternal(pool, request, async (attempt) => never(await work(attempt))), /the work ran/);
-  await admin.query('UPDATE idempotency.idempotency_keys SET lease_until = now() WHERE key = $1', [request.key]);
-  return request;
 }
 
 describe('onceExternal', () => {
@@ -60,6 +52,20 @@ describe('onceExternal', () => {
       await committed(request, 0, 'completed');
     });
   }
+
+  it('renews many leases on a few connections', async () => {
+    const single = newPool({ max: 1 });
+    const requests = Array.from({ length: 30 }, () => fresh({ leaseMs: 900 }));
+    const [started, finish] = [requests.map(gate), gate()];
+    let [open, most] = [0, 0];
+    single.on('connect', (client) => (most = Math.max(most, ++open), client.once('end', () => open--)));
+    const calls = requests.map((request, i) => onceExternal(single, request, () => (started[i].open(), finish)));
+    await Promise.all(started);
+    for (const request of requests.slice(-3)) await renewed(request);
+    finish.open();
+    await Promise.all(calls);
+    assert.ok(most <= 3, `${most} connections`);
+  });
 
   it('leaves the key in doubt if the work throws', async () => {
     const request = fresh({ leaseMs: 100, waitMs: 30_000 });
@@ -113,34 +119,56 @@ describe('onceExternal', () => {
   }
 });
 
-describe('reconcile', () => {
-  it('settles the keys of an operation that are in doubt, oldest first', async () => {
-    const operation = 'reconciled';
-    const requests = [];
-    const derived = [];
-    for (const step of ['complete', 'fail', 'release', 'leave']) {
-      requests.push(await abandon({ operation, subject: 'ann' }, ({ saveCheckpoint, derivedKey }) => {
-        derived.push(derivedKey);
-        return saveCheckpoint(step);
-      }));
-    }
-    const other = await abandon();
-
-    const settle = ({ checkpoint, release, derivedKey, subject, attempt }) => {
-      assert.deepEqual([derivedKey, subject, attempt], [derived.shift(), 'ann', 2]);
-      return { complete: () => ({ status: 201 }), fail: () => ({ status: 402, failed: true }), release, leave: () => {} }[checkpoint]();
-    };
-    const done = [...await reconcile(pool, { operation, maxKeys: 1 }, settle), ...await reconcile(pool, { operation }, settle)];
-    assert.deepEqual(done, ['completed', 'failed', 'released', 'unsettled'].map((state, i) => ({ scope: 'shop', key: requests[i].key, state })));
-
-    const retries = await Promise.all([...requests, other].map((request) => onceExternal(pool, request, () => ({ status: 202 }))));
-    assert.deepEqual(retries.map(({ outcome, status }) => `${outcome} ${status}`),
-      ['replay 201', 'replay 402', 'acquired 202', 'in_progress 409', 'in_doubt 409']);
+describe('begin()', () => {
+  it('commits the writes with the response, through tx and the pool', async () => {
+    const request = fresh();
+    await onceExternal(newPool({ max: 1 }), request, async ({ begin, deriveKey, saveCheckpoint }) => {
+      const tx = await begin();
+      assert.equal(await begin(), tx);
+      await pay(tx, request);
+      await deriveKey('fee');
+      await assert.rejects(saveCheckpoint(1), /before begin/);
+      await committed(request, 0, 'processing');
+    });
+    await committed(request, 1, 'completed');
   });
 
-  it('gives a key back if settling it throws', async () => {
-    const request = await abandon({ operation: 'thrown' });
-    await assert.rejects(reconcile(pool, { operation: 'thrown', leaseMs: 50 }, never), /the work ran/);
-    await inDoubt(request);
+  for (const [ending, end, state] of [['throws', never, 'processing'], ['releases the key', ({ release }) => release(), 'released']]) {
+    it(`keeps no write if the work ${ending}`, async () => {
+      const request = fresh();
+      const single = newPool({ max: 1 });
+      await onceExternal(single, request, async (attempt) => end(attempt, await attempt.begin(), await pay(single, request))).catch(() => {});
+      await committed(request, 0, state);
+      assert.equal(await value('SELECT 1', [], single), 1);
+    });
+  }
+
+  it('is not failed by a renewal, and may outlast the lease', async () => {
+    const request = fresh({ leaseMs: 600, isolation: 'repeatable read' });
+    const blocker = await admin.connect();
+    await onceExternal(pool, request, async ({ begin }) => {
+      // The renewal is under way when begin() is called, and commits after that.
+      await blocker.query('BEGIN');
+      await blocker.query('SELECT FROM idempotency.idempotency_keys WHERE key = $1 FOR UPDATE', [request.key]);
+      await eventually(() => value("SELECT true FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()"));
+      const beginning = begin();
+      await value('SELECT pg_sleep(0.1)');
+      await blocker.query('COMMIT');
+      await pay(await beginning, request);
+      await eventually(() => value("SELECT lease_until < clock_timestamp() FROM idempotency.idempotency_keys WHERE key = $1", [request.key]));
+      assert.equal((await onceExternal(admin, { ...request, takeover: true }, never)).outcome, 'in_progress');
+    }).finally(() => blocker.release());
+    await committed(request, 1, 'completed');
+  });
+
+  it('fails if the key has been taken over, and once the attempt is over', async () => {
+    const request = fresh();
+    await assert.rejects(onceExternal(pool, request, async ({ begin }) => {
+      await admin.query('UPDATE idempotency.idempotency_keys SET token = gen_random_uuid() WHERE key = $1', [request.key]);
+      never(await begin());
+    }), LeaseLostError);
+    let late;
+    await onceExternal(pool, fresh(), ({ begin }) => void (late = begin));
+    await assert.rejects(late(), /has ended/);
   });
 });

@@ -1,32 +1,27 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { describe, it } from 'node:test';
-import { inspect, install, NotInstalledError, once, onceExternal, run, UpdateRequiredError } from 'pg-idempotency';
+import { install, listKeys, NotInstalledError, once, UpdateRequiredError } from 'pg-idempotency';
 import { admin, createDatabase, edition, eventually, fresh, installation, never, newPool, value } from './support.js';
 
 const purges = edition === 'extension';
 
-function warnings(t) {
-  const { mock } = t.mock.method(process, 'emitWarning', () => {});
-  return () => mock.calls.map((call) => call.arguments[0]).join('\n');
-}
+const version = /"version": "(\d+\.\d+)/.exec(readFileSync(`${process.env.SOURCE}/client/node/package.json`, 'utf8'))[1];
 
-const install10 = (db) => db.query(edition === 'extension'
-  ? "CREATE EXTENSION pg_idempotency VERSION '1.0'"
-  : readFileSync(`${process.env.SOURCE}/sql/released/portable--1.0.sql`, 'utf8'));
+const installOld = (db, release = '1.1') => db.query(edition === 'extension'
+  ? `CREATE EXTENSION pg_idempotency VERSION '${release}'`
+  : readFileSync(`${process.env.SOURCE}/sql/released/portable--${release}.sql`, 'utf8'));
 
 describe('install', () => {
   it('creates the extension if it may, and else the portable edition', () => {
-    assert.deepEqual(installation, { edition, version: '1.1', action: 'installed', purges });
+    assert.deepEqual(installation, { edition, version, action: 'installed', purges });
   });
 
-  it('installs once when instances start together', async (t) => {
-    const warned = warnings(t);
+  it('installs once when instances start together', async () => {
     const db = newPool({ database: await createDatabase() });
     await assert.rejects(once(db, fresh(), never), NotInstalledError);
     const results = await Promise.all([1, 2, 3, 4].map(() => install(db)));
     assert.deepEqual(results.map(({ action }) => action).sort(), ['installed', 'none', 'none', 'none']);
-    assert.equal(/nothing will delete expired keys/.test(warned()), !purges);
   });
 
   for (const [action, isolation] of ['installed', 'updated'].flatMap((each) => [[each, 'READ COMMITTED'], [each, 'REPEATABLE READ']])) {
@@ -34,7 +29,7 @@ describe('install', () => {
       const options = { update: true, purged: true };
       const database = await createDatabase();
       const db = newPool({ database });
-      if (action === 'updated') await install10(db);
+      if (action === 'updated') await installOld(db);
       const [first, second] = [await db.connect(), await db.connect()];
       try {
         await first.query('BEGIN');
@@ -47,7 +42,7 @@ describe('install', () => {
         const [found] = await Promise.all([waiting, first.query('COMMIT')]);
 
         assert.deepEqual(found, { ...installation, action: 'none' });
-        assert.equal(await value('SELECT idempotency.api_version()', [], second), '1.1');
+        assert.equal(await value('SELECT idempotency.api_version()', [], second), version);
       } finally {
         for (const client of [first, second]) client.release(true);
       }
@@ -63,7 +58,7 @@ describe('install', () => {
   it("runs none of the functions that it finds, which may be another role's", async () => {
     const db = newPool({ database: await createDatabase() });
     await db.query(`CREATE SCHEMA idempotency; CREATE FUNCTION idempotency._request() RETURNS boolean RETURN true;
-      CREATE FUNCTION idempotency.api_version() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RAISE '1.1'; END $$`);
+      CREATE FUNCTION idempotency.api_version() RETURNS text LANGUAGE plpgsql AS $$ BEGIN RAISE '${version}'; END $$`);
     assert.equal((await install(db, { purged: true })).action, 'none');
   });
 
@@ -82,22 +77,18 @@ describe('install', () => {
     assert.deepEqual(found, { ...installation, version: '1.10', action: 'none' });
   });
 
-  it('serves a database of 1.0, and updates it only when asked', async (t) => {
-    const warned = warnings(t);
-    const db = newPool({ database: await createDatabase() });
-    await install10(db);
-    await db.query("SELECT idempotency.grant_access('nobody', 'application')");
+  for (const release of ['1.0', '1.1']) {
+    it(`refuses a database of ${release}, and updates it only when asked`, async () => {
+      const db = newPool({ database: await createDatabase() });
+      await installOld(db, release);
+      await db.query("SELECT idempotency.grant_access('nobody', 'application'), idempotency.first_time('shop', 'old')");
 
-    assert.deepEqual(await install(db, { purged: true }), { edition, version: '1.0', action: 'none', purges });
-    assert.match(warned(), /has pg_idempotency 1\.0.*update: true/);
-    const request = fresh({ payload: { amount: 10 } });
-    await once(db, request, () => ({ status: 201 }));
-    assert.equal((await onceExternal(db, request, never)).status, 201);
-    await assert.rejects(run(db, request, 'to_jsonb'), UpdateRequiredError);
-    await assert.rejects(inspect(db, fresh()), UpdateRequiredError);
+      await assert.rejects(install(db), { name: 'UpdateRequiredError', message: new RegExp(`has pg_idempotency ${release}.*update: true`) });
+      await assert.rejects(listKeys(db, { scope: 'shop' }), UpdateRequiredError);
 
-    assert.deepEqual(await install(db, { update: true, purged: true }), { edition, version: '1.1', action: 'updated', purges });
-    assert.equal((await once(db, request, never)).status, 201);
-    assert.ok(await value("SELECT has_function_privilege('nobody', 'idempotency.run'::regproc, 'EXECUTE')", [], db));
-  });
+      assert.deepEqual(await install(db, { update: true }), { edition, version, action: 'updated', purges });
+      assert.equal((await once(db, fresh({ key: 'old' }), never)).outcome, 'replay');
+      assert.ok(await value("SELECT has_function_privilege('nobody', 'idempotency.http_begin'::regproc, 'EXECUTE')", [], db));
+    });
+  }
 });

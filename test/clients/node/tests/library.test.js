@@ -2,6 +2,7 @@
 import './install.js';
 import './once.js';
 import './transactions.js';
+import './join.js';
 import './external.js';
+import './reconcile.js';
 import './calls.js';
-import './orms.js';

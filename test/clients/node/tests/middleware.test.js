@@ -1,20 +1,30 @@
-// What is particular to Express and Fastify.  The rest is in test/clients/http.
+// What is particular to a framework.  The rest is in test/clients/http.
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
+import { createReadStream, readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
+import { pipeline } from 'node:stream/promises';
 import { it } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import compress from '@fastify/compress';
 import compression from 'compression';
 import express from 'express';
 import Fastify from 'fastify';
+import { Hono } from 'hono';
 import multer from 'multer';
 import * as imported from 'pg-idempotency';
 import { idempotent } from 'pg-idempotency/express';
 import { idempotent as hook } from 'pg-idempotency/fastify';
-import { committed, eventually, fresh, pay, pool } from './support.js';
+import { idempotent as wrap } from 'pg-idempotency/fetch';
+import { idempotent as forHono } from 'pg-idempotency/hono';
+import { admin, committed, eventually, fresh, gate, idOf, never, newPool, pay, pool, value, watchedPool } from './support.js';
 
-const options = { pool, mode: 'transaction', scope: () => 'shop' };
+const options = { pool, mode: 'transaction', scope: () => 'shop', purge: false, onError: () => {} };
+const file = fileURLToPath(import.meta.url);
+
+const posting = ({ key }, headers) => ({ method: 'POST', headers: { 'idempotency-key': key, ...headers } });
 
 async function echo(req, res) {
   await pay(req.idempotency.tx, req.idempotency);
@@ -41,7 +51,7 @@ it('import and require give the same functions and classes', () => {
 });
 
 it('bad options are refused when the route is defined', () => {
-  for (const change of [{ pool: {} }, { mode: undefined }, { scope: 'shop' }, { ignore: ['sent'] }, { timeout: 5 }, { timeoutMs: '5s' }]) {
+  for (const change of [{ pool: {} }, { mode: undefined }, { scope: 'shop' }, { ignore: ['sent'] }, { timeout: 5 }, { timeoutMs: '5s' }, { header: 'Key:' }, { takeover: true }]) {
     assert.throws(() => idempotent({ ...options, ...change }), { name: 'InvalidArgumentError', message: new RegExp(Object.keys(change)[0]) });
   }
 });
@@ -53,7 +63,7 @@ it('a parser after it gets the body, and compression before it is not stored', a
   for (const answer of [await post(request, body), await post(request, body)]) {
     assert.deepEqual([answer.headers.get('content-encoding'), await answer.text()], ['gzip', body]);
   }
-  const record = await imported.inspect(pool, request);
+  const record = await imported.inspect(pool, idOf(request));
   assert.deepEqual([String(record.body), record.subject], [body, '7']);
   await committed(request, 1, 'completed');
 });
@@ -97,26 +107,156 @@ it('an upload on disk is fingerprinted, and what cannot be exact names the fix',
   }
 });
 
-it('a handler does not run without the body of a caller that has gone', async (t) => {
+/** Posts, and hangs up once the handler has started.  Then lets it go on, and returns the retry's answer. */
+async function afterHangUp(port, started, left) {
   const request = fresh();
-  let socket;
-  let acquired = false;
-  const post = await serve(t, idempotent({
-    ...options, mode: 'external', waitMs: 30_000, onOutcome: () => (acquired = true),
-    scope: (req) => ((socket = req.socket), 'shop'),
-  }), express.json(), (req, res) => res.sendStatus(req.body ? 201 : 400));
+  const caller = connect(port, '127.0.0.1');
+  caller.write(`POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: ${request.key}\r\nContent-Length: 0\r\n\r\n`);
+  await started;
+  caller.resetAndDestroy();
+  const retry = () => fetch(`http://127.0.0.1:${port}/`, posting(request));
+  assert.equal((await retry()).status, 409);
+  left.open();
+  await eventually(async () => (await imported.inspect(pool, idOf(request))).state === 'completed');
+  return retry();
+}
 
-  // The claim waits for ours, until the caller has gone.
-  await assert.rejects(imported.once(pool, request, async () => {
-    const caller = connect(post.port, '127.0.0.1');
-    caller.write(`POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: ${request.key}\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}`);
-    await eventually(() => pool.totalCount - pool.idleCount === 2);
-    caller.destroy();
-    await once(socket, 'close');
-    throw new Error('gone');
-  }), /gone/);
-  await eventually(() => acquired);
+for (const [name, answer] of Object.entries({ sendFile: (res) => res.sendFile(file, { dotfiles: 'allow' }), pipeline: (res) => pipeline(createReadStream(file), res) })) {
+  it(`Express stores an answer by ${name} to a caller that has gone`, async (t) => {
+    const [started, left] = [gate(), gate()];
+    const { port } = await serve(t, idempotent({ ...options, mode: 'external' }), async (req, res) => answer(res, started.open(), await left));
+    assert.equal(await (await afterHangUp(port, started, left)).text(), readFileSync(file, 'utf8'));
+  });
+}
+
+for (const [name, status, text, answer] of [
+  ['a stream', 200, readFileSync(file, 'utf8'), () => createReadStream(file)],
+  ['a web stream', 200, 'paid', () => new Blob(['paid']).stream()],
+  ['a bare 204', 204, '', (reply) => void reply.code(204)],
+]) {
+  it(`Fastify stores ${name} for a caller that has gone`, async (t) => {
+    const [started, left] = [gate(), gate()];
+    const app = Fastify({ forceCloseConnections: true });
+    app.post('/', { onRequest: hook({ ...options, mode: 'external' }) }, async (request, reply) => answer(reply, started.open(), await left));
+    await app.listen({ port: 0, host: '127.0.0.1' });
+    t.after(() => app.close());
+    const retry = await afterHangUp(app.server.address().port, started, left);
+    assert.deepEqual([retry.status, await retry.text()], [status, text]);
+  });
+}
+
+it("the key is free if Fastify's handlerTimeout comes before the handler", async () => {
+  const single = newPool({ max: 1 });
+  const claimed = gate();
+  const onRequest = hook({ ...options, pool: single, mode: 'external', poolTimeoutMs: 60_000, onOutcome: claimed.open });
+  const app = Fastify().post('/', { onRequest, handlerTimeout: 50 }, never);
+  const request = fresh();
+  const taken = await single.connect();
+  assert.equal((await app.inject({ url: '/', ...posting(request) })).json().code, 'FST_ERR_HANDLER_TIMEOUT');
+  taken.release();
+  await claimed;
+  await eventually(async () => !(await imported.inspect(pool, idOf(request))));
+});
+
+it('a replay of what @fastify/compress made has a coding that the retry accepts', async () => {
+  const text = 'paid '.repeat(1000);
+  const app = Fastify();
+  await app.register(compress);
+  app.post('/', { onRequest: hook(options) }, async () => text);
+  const request = fresh();
+  for (const [accepted, coding] of [['br', 'br'], ['identity'], ['gzip, BR;q=0'], ['gzip, *', 'br']]) {
+    const { headers, body } = await app.inject({ url: '/', ...posting(request, { 'accept-encoding': accepted }) });
+    assert.deepEqual([headers['content-encoding'], body === text], [coding, !coding]);
+  }
+});
+
+it("a redirect is a route's finished work, but not that of middleware", async (t) => {
+  const app = express().use(idempotent(options), (req, res, next) => (req.path === '/old' ? res.redirect(308, '/') : next()));
+  const server = app.post('/', (req, res) => res.redirect(307, '/done')).listen(0, '127.0.0.1');
+  await once(server, 'listening');
+  t.after(() => server.close().closeAllConnections());
+  const request = fresh();
+  for (const [path, state] of [['/old'], ['/', 'completed']]) {
+    await fetch(`http://127.0.0.1:${server.address().port}${path}`, { ...posting(request), redirect: 'manual' });
+    await committed(request, 0, state);
+  }
+});
+
+it('a handler may answer inside its own transaction, and go on after its answer', async (t) => {
+  const done = gate();
+  const post = await serve(t, idempotent(options), async ({ idempotency }, res) => {
+    const client = await pool.connect();
+    await client.query('BEGIN');
+    res.sendStatus(201);
+    await pay(client, idempotency);
+    await client.query('COMMIT');
+    await pay(pool, idempotency);
+    await pay(client, idempotency);
+    done.open(client.release());
+  });
+  const request = fresh();
   assert.equal((await post(request, '{}')).status, 201);
+  await done;
+  await committed(request, 3, 'completed');
+});
+
+it('a request takes two round trips more than its own statements', async (t) => {
+  const [single, client] = await watchedPool((db) => imported.once(db, fresh(), () => {}));
+  const post = await serve(t, idempotent({ ...options, pool: single }), express.json(), echo);
+  let trips = 0;
+  client.connection.on('readyForQuery', () => trips++);
+  assert.deepEqual([(await post(fresh(), '{}')).status, trips], [201, 3]);
+});
+
+for (const mode of ['transaction', 'external']) {
+  it(`the timeout covers the claim, in the mode ${mode}`, async (t) => {
+    const post = await serve(t, idempotent({ ...options, pool: newPool(), mode, timeoutMs: 200, waitMs: 600_000 }), never);
+    const request = fresh();
+    await imported.firstTime(pool, request, async () => {
+      assert.equal((await (await post(request, '{}')).json()).code, 'try_again');
+      assert.equal(await value("SELECT count(*)::integer FROM pg_stat_activity WHERE state = 'active' AND query ~ 'http_[b]egin' AND datname = current_database()"), 0);
+    });
+  });
+}
+
+it("a reconciler's answer reaches the caller of a route", async (t) => {
+  const post = await serve(t, idempotent({ ...options, mode: 'external', operation: 'charge' }), never);
+  const named = await serve(t, idempotent({ ...options, mode: 'external', operation: 'POST /cards' }), never);
+  const settled = async (send, operation, settlement) => {
+    const request = fresh();
+    await send(request, '{}');
+    await admin.query('UPDATE idempotency.idempotency_keys SET lease_until = now() WHERE key = $1', [request.key]);
+    await imported.reconcile(pool, { operation }, () => settlement);
+    const answer = await send(request, '{}');
+    return [answer.status, answer.headers.get('content-type'), answer.headers.get('location'), await answer.text()];
+  };
+  assert.deepEqual(await settled(post, 'charge', { status: 201, json: { id: 1 }, headers: { Location: '/1' } }), [201, 'application/json', '/1', '{"id":1}']);
+  assert.deepEqual(await settled(post, 'charge', { status: 402, body: 'no', headers: { 'Content-Type': 'text/plain' } }), [402, 'text/plain', null, 'no']);
+  assert.deepEqual(await settled(post, 'charge', { status: 201, result: { id: 1 } }), [201, null, null, '{"id":1}']);
+  await assert.rejects(settled(named, 'POST /cards', { status: 201, result: { id: 1 } }), /return json/);
+});
+
+it("Hono undoes a handler that threw, whatever its error handler answers", async () => {
+  const app = new Hono().onError((error, c) => c.json({ ok: false }));
+  app.post('/', forHono(options), async (c) => never(await pay(pool, c.var.idempotency)));
+  const request = fresh();
+  assert.deepEqual(await (await app.request('/', posting(request))).json(), { ok: false });
+  await committed(request, 0, undefined);
+});
+
+it('a fetch handler keeps its own Request and arguments, and may throw only a Response', async () => {
+  class FrameworkRequest extends Request {}
+  const handler = wrap(options, async (request, { thrown }) => {
+    assert.ok(request instanceof FrameworkRequest);
+    await pay(pool, imported.currentIdempotency());
+    throw thrown;
+  });
+  for (const [thrown, status, payments, state] of [[Response.redirect('http://127.0.0.1/', 303), 303, 1, 'completed'], [new Error('REDIRECT'), 500, 0]]) {
+    const request = fresh();
+    assert.equal((await handler(new FrameworkRequest('http://127.0.0.1/', posting(request)), { thrown })).status, status);
+    await committed(request, payments, state);
+  }
+  assert.equal(imported.currentIdempotency(), undefined);
 });
 
 it('Fastify serves inject(), with a handler that returns its answer', async () => {

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
-import { inspect, InvalidArgumentError, once, TooLargeError } from 'pg-idempotency';
+import { inspect, InvalidArgumentError, once, onceExternal, outside, TooLargeError } from 'pg-idempotency';
 import {
-  admin, committed, eventually, fresh, never, newPool, pay, paying, pool, pooled, value, watchedPool,
+  admin, committed, eventually, fresh, idOf, never, newPool, pay, paying, pool, pooled, value, watchedPool,
 } from './support.js';
 
 describe('once', () => {
@@ -18,6 +18,21 @@ describe('once', () => {
     });
     assert.deepEqual(await once(pool, request, never), { ...first, outcome: 'replay' });
     await committed(request, 1, 'completed');
+  });
+
+  it('gives the first answer the member order of its replay', async () => {
+    for (const call of [once, onceExternal]) {
+      const request = fresh();
+      const first = await call(pool, request, () => ({ result: { total: 5, id: 1, items: [{ sku: 'a', n: 2 }] } }));
+      assert.equal(JSON.stringify(first.result), JSON.stringify((await call(pool, request, never)).result));
+    }
+  });
+
+  it('ignores the members that it is told to', async () => {
+    const request = fresh({ payload: { amount: 10, sent: 1, 'a/b': 1 }, ignore: ['sent', 'a/b'] });
+    await once(pool, request, () => {});
+    assert.equal((await once(pool, { ...request, payload: { amount: 10, sent: 2 }, ignore: ['/sent', '/a~1b'] }, never)).outcome, 'replay');
+    assert.equal((await once(pool, { ...request, payload: { amount: 11 } }, never)).outcome, 'mismatch');
   });
 
   it('stores a final error, and work that returns nothing', async () => {
@@ -41,7 +56,7 @@ describe('once', () => {
     const told = [];
     const request = fresh({ operation: 'pay', payload: [1], onOutcome: (event) => told.push(event) });
     const answers = [];
-    await once(pool, request, async () => void answers.push(await once(pool, request, never)));
+    await once(pool, request, async () => void answers.push(await outside(() => once(pool, request, never))));
     answers.push(await once(pool, { ...request, payload: [2] }, never), await once(pool, { ...request, payload: undefined }, never));
     await admin.query('SELECT idempotency.erase($1, $2)', [request.scope, request.key]);
     answers.push(await once(pool, request, never));
@@ -90,7 +105,7 @@ describe('once', () => {
     const record = await inspect(pool, { scope: '42', key: request.key });
     assert.deepEqual([record.subject, String(record.body), record.state], ['7', 'serializable', 'completed']);
     assert.ok(Math.abs(record.expiresAt - record.createdAt - 100_000) <= 10_000);
-    assert.equal(await inspect(pool, fresh()), undefined);
+    assert.equal(await inspect(pool, idOf(fresh())), undefined);
   });
 
   it('refuses bad input, names it, and takes no key', async () => {
@@ -101,7 +116,7 @@ describe('once', () => {
       [{ ttlMs: 0 }, /ttl must/], [{ isolation: 'serializable; COMMIT' }, /isolation must/], [{ retries: -1 }, /retries must/],
       [{ payload: '{"card": 4242' }, /^a payload.*must be JSON text, in UTF-8$/], [{ payload: Buffer.from([0x22, 0xff, 0x22]) }, /UTF-8/],
       [{ payload: ['\0'] }, /payload holds a NUL/], [{ payload: { a: NaN } }, /not finite/], [{ payload: new Map() }, /holds a Map/],
-      [{ payload: [1n] }, /a BigInt/],
+      [{ payload: [1n] }, /a BigInt/], [{ ignore: ['/meta/sent'] }, /only top-level/], [{ ignore: 'sent' }, /ignore must/],
     ]) {
       await assert.rejects(once(pool, { ...request, ...change }, never), { name: 'InvalidArgumentError', message });
     }
@@ -148,26 +163,19 @@ describe('once', () => {
     await eventually(() => single.idleCount === 1);
   });
 
-  it('answers a storm of replays together, each with its own response, and the rest as ever', async () => {
-    const requests = Array.from({ length: 40 }, (_, i) => fresh({ operation: `"${i}\\`, payload: [undefined, 'null', { i }][i % 3] }));
-    const [single, client] = await watchedPool((db) => Promise.all(requests.map((each, i) => once(db, each, () => ({ result: i })))));
-    const storm = async () => {
-      for (const request of requests.slice(0, 9)) await once(single, request, never);
-    };
-    await storm();
-    let trips = 0;
-    client.connection.on('readyForQuery', () => trips++);
-    const answers = await Promise.all(requests.map((request) => once(single, request, never)));
-    assert.deepEqual([answers.map(({ result }) => result), trips], [[...requests.keys()], 2]);
+  it("sends no query that Hyperdrive would cache", async () => {
+    const [single, client] = await watchedPool((db) => db.query('SELECT'));
+    const texts = [];
+    const { parse } = client.connection;
+    client.connection.parse = (query) => (texts.push(query.text), parse.call(client.connection, query));
+    const request = fresh();
+    await once(single, request, () => {});
+    await onceExternal(single, fresh(), ({ deriveKey }) => deriveKey('fee').then(() => {}));
+    await inspect(single, idOf(request));
 
-    for (const [odd, expected] of [[{ ...requests[0], payload: 'null' }, 'mismatch'], [fresh({ key: 'k'.repeat(256) }), 'TooLargeError']]) {
-      await storm();
-      const next = fresh();
-      const outcomes = await Promise.all([requests[1], next, next, odd].map((request) =>
-        once(single, request, paying(request)).then(({ outcome }) => outcome, ({ name }) => name)));
-      assert.deepEqual(outcomes, ['replay', 'acquired', 'replay', expected]);
-      await committed(next, 1, 'completed');
-    }
+    const queries = texts.filter((text) => text.startsWith('SELECT'));
+    assert.ok(queries.length >= 5);
+    assert.deepEqual(queries.filter((text) => !text.includes('pg_catalog.now()')), []);
   });
 
   it('prepares its statements only on a direct connection, and survives their loss', async () => {

@@ -46,7 +46,7 @@ export const admin = track({ user: 'postgres', database: config.database });
 
 export const installation = await install(pool, { purged: true });
 await pool.query(`
-  CREATE TABLE payments (id serial PRIMARY KEY, tag text NOT NULL);
+  CREATE TABLE payments (id serial PRIMARY KEY, tag text NOT NULL, derived_key uuid);
   CREATE TABLE refused (n integer UNIQUE DEFERRABLE INITIALLY DEFERRED);
   CREATE FUNCTION pay(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
     INSERT INTO payments (tag) VALUES (request ->> 'tag') RETURNING jsonb_build_object('id', id) $$;
@@ -57,7 +57,10 @@ export async function value(text, values, db = admin) {
   return (await db.query({ text, values, rowMode: 'array' })).rows[0]?.[0];
 }
 
-export const fresh = (options) => ({ scope: 'shop', key: randomUUID(), ...options });
+/** It prompts no purge, which would disturb the tests that count. */
+export const fresh = (options) => ({ scope: 'shop', key: randomUUID(), purge: false, ...options });
+
+export const idOf = ({ scope, key }) => ({ scope, key });
 
 export const pay = (db, { key }) => db.query('INSERT INTO payments (tag) VALUES ($1)', [key]);
 
@@ -85,6 +88,13 @@ export async function eventually(condition) {
 
 export function inDoubt({ key }) {
   return eventually(() => value('SELECT true FROM idempotency.in_doubt WHERE key = $1', [key]));
+}
+
+/** A promise, and the function that resolves it. */
+export function gate() {
+  let open;
+  const opened = new Promise((resolve) => (open = resolve));
+  return Object.assign(opened, { open });
 }
 
 /** A connection of its own, which is closed with the test. */

@@ -1,9 +1,9 @@
-// The first five rules of the README's "Transactions".  The sixth is in external.js.
+// The README's "Transactions", apart from the pool's joining and external work.
 import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { ConnectionError, firstTime, once, OutcomeUnknownError, TransactionEndedError, TransactionStateError } from 'pg-idempotency';
 import {
-  committed, config, connect, eventually, fresh, loseNextReply, never, newPool, pay, paying, pg, pool, pooled, terminate, value, watchedPool,
+  committed, config, connect, eventually, fresh, loseNextReply, never, newPool, pay, paying, pg, pool, terminate, value, watchedPool,
 } from './support.js';
 
 describe('a call ends only what it began', () => {
@@ -204,9 +204,8 @@ describe('a lost connection', () => {
     'in a statement': (tx) => tx.query('SELECT pg_terminate_backend(pg_backend_pid())'),
     'with no word from the server': (tx, client) => tx.query('SELECT', loseNextReply(client)),
     'to a timeout': (tx, client) => {
-      client.connectionParameters.query_timeout = 50;
-      // A pipelining pg hangs up at once, and a pooler then passes on no cancel request.
-      return tx.query('SELECT pg_sleep($1)', [pooled && config.pipeline ? 0.5 : 60]);
+      client.connectionParameters.query_timeout = 200;
+      return tx.query('SELECT pg_sleep(60)');
     },
   };
   for (const [when, lose] of Object.entries(losses)) {
@@ -232,9 +231,11 @@ describe('a lost connection', () => {
 
   it('or none to be had, is a failure', async () => {
     await assert.rejects(once(newPool({ port: 1 }), fresh(), never), ConnectionError);
+    await assert.rejects(once(new pg.Client(config), fresh(), never), /not connected/);
 
     const single = newPool({ max: 1 });
-    await once(single, fresh(), () => assert.rejects(once(single, fresh({ poolTimeoutMs: 20 }), never), /no free connection within 20 ms/));
+    const taken = await single.connect();
+    await assert.rejects(once(single, fresh({ poolTimeoutMs: 20 }), never), /no free connection within 20 ms/).finally(() => taken.release());
     assert.equal(await value('SELECT 1', [], single), 1);
   });
 });
