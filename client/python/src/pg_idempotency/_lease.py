@@ -75,7 +75,7 @@ async def claim_alone(
 class Lease:
     """`values` has the scope, key, token, operation, subject and the lease's length."""
 
-    released = lost = stopped = started = False
+    released = lost = stopped = closed = started = False
 
     def __init__(
         self, context: Context, values: Values, pool_timeout: timedelta | None = None
@@ -129,12 +129,15 @@ class Lease:
             await transaction.close()
             raise
         self.cleanup.push_async_callback(transaction.close)
+        if self.closed:  # by a timeout, while this thread was waiting
+            await transaction.close()
+            raise TransactionStateError("this attempt has ended")
         transaction.start_work(self.context)
         return self.context.tx
 
     async def close(self) -> None:
         """Rolls back what begin() has left uncommitted.  The lease is left to run out."""
-        self.stopped = True
+        self.stopped = self.closed = True
         self.cancel()
         if not self.context.transaction:
             self.context.over = True

@@ -34,6 +34,7 @@ ABORTED = (
     "a statement of the work failed, and aborted its transaction: to go on after an error, "
     "run the statement in a nested transaction, or in outside()"
 )
+STAYED = "this session or connection is the work's: in outside(), take a new one from the pool"
 TANGLED = (
     "a rollback in the work could not undo its own writes alone, as they are mixed with others in "
     "the key's transaction: write through one session or connection at a time, or use outside()"
@@ -261,10 +262,7 @@ class Transaction:
         self.check()
         inner = list(contexts())
         if inner and inner[-1].is_outside and self.context not in inner:
-            raise TransactionStateError(
-                "this session or connection is in the key's transaction: in outside(), "
-                "take a new one from the pool"
-            )
+            raise TransactionStateError(STAYED)
         sql = None
         if borrower and borrower.mark is None and not borrower.autocommit:
             if self.savepoints[-1]:

@@ -4,6 +4,7 @@ The key is claimed after every dependency, just before the endpoint, so whoever 
 call it gets no replay either.  The commit comes after the dependencies have ended.
 """
 
+import asyncio
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
@@ -33,6 +34,7 @@ E = TypeVar("E", bound=Callable[..., Any])
 
 _CALL = "pg_idempotency.call"
 _PARAMETER = "pg_idempotency_"
+_WAITING_THREADS = 40
 
 # To decorate one of these would protect nothing, as its route has the function itself.
 _routed: WeakSet[Callable[..., Any]] = WeakSet()
@@ -61,6 +63,7 @@ class idempotent(Options):
         super().__post_init__()
         as_seconds("pool_timeout", self.pool_timeout)
         self.source = source_of(self.pool)
+        self.waiting = CapacityLimiter(_WAITING_THREADS)
         if not self.source.is_pool:
             raise InvalidArgumentError("pool must be an engine of SQLAlchemy or a pool of psycopg")
 
@@ -145,6 +148,7 @@ class IdempotentRoute(APIRoute):
 
 
 class _Call(Call):
+    options: idempotent
     holds = False
     app: Any
     background: Any = None
@@ -170,6 +174,9 @@ class _Call(Call):
 
         Requests that wait for a connection could take all of those, and starve the rest.
         """
-        if self.exchange.source.is_async:
+        exchange = self.exchange
+        if exchange.source.is_async:
             return await step
-        return await to_thread.run_sync(drive, step, limiter=CapacityLimiter(1))
+        queues = asyncio.current_task() is self.claim and not exchange.context.early
+        limiter = self.options.waiting if queues else CapacityLimiter(1)
+        return await to_thread.run_sync(drive, step, limiter=limiter)

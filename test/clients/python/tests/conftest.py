@@ -90,7 +90,7 @@ def pytest_collection_modifyitems(items):
             return OLDEST
         if item.get_closest_marker("oldest"):
             return OLDEST
-        return True
+        return not (OLDEST and item.get_closest_marker("current"))
 
     items[:] = filter(runs_here, items)
     if "POOLER" in os.environ:
@@ -100,3 +100,4 @@ def pytest_collection_modifyitems(items):
 def pytest_configure(config):
     config.addinivalue_line("markers", "direct: not behind a pooler")
     config.addinivalue_line("markers", "oldest: with the packages of oldest.txt")
+    config.addinivalue_line("markers", "current: with the packages of current.txt")

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import os
+import tempfile
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -176,3 +177,15 @@ class Observer:
 
 def until(condition):
     blocking(Client(False, None).until)(condition)
+
+
+@contextlib.contextmanager
+def round_trips(conn):
+    """Gives a list, which afterwards has an item for each time that the server was waited for."""
+    found = []
+    with tempfile.TemporaryFile("w+", errors="replace") as trace:
+        conn.pgconn.trace(os.dup(trace.fileno()))
+        yield found
+        conn.pgconn.untrace()
+        trace.seek(0)
+        found += [line for line in trace if "\tReadyForQuery\t" in line]

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import django
 import pytest
 from django.conf import settings
-from support import HOST, Declined, until
+from support import HOST, Declined, round_trips, until
 
 settings.configure(
     ALLOWED_HOSTS=["testserver"],
@@ -530,3 +530,13 @@ def test_a_refusal_inside_a_tests_transaction_is_stored_without_its_writes(site,
         assert [site.post().get("Idempotent-Replayed") for _ in range(2)] == [None, "true"]
         assert not Payment.objects.filter(scope=scope).exists()
     assert site.committed == []
+
+
+@pytest.mark.current
+def test_a_request_takes_two_round_trips_more_than_its_statements(site):
+    site.serve(site.protect()(lambda _: JsonResponse(site.pay())))
+    site.post(headers={"Idempotency-Key": "warm"})
+    for expected in (3, 2):
+        with round_trips(connection.connection) as trips:
+            site.post()
+        assert len(trips) == expected

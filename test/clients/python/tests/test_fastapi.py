@@ -10,7 +10,7 @@ import pytest
 from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Header, HTTPException
 from pydantic import BaseModel
 from sqlalchemy import event, text
-from support import Declined, Payment, blocking, done
+from support import Declined, Payment, blocking, done, round_trips
 
 from pg_idempotency import InvalidArgumentError, current_idempotency
 from pg_idempotency.fastapi import IdempotentRoute, idempotent
@@ -184,3 +184,26 @@ async def test_a_route_is_never_left_unprotected_in_silence(client):
     app.router.route_class = IdempotentRoute
     with pytest.raises(TypeError, match="below"):
         protect(app.post("/above")(lambda: None))
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_request_takes_two_round_trips_more_than_its_statements(client):
+    app, engine, connections = FastAPI(), client.engine("psycopg"), []
+    app.router.route_class = IdempotentRoute
+    event.listen(engine.sync_engine, "connect", lambda it, _: connections.append(it))
+
+    async def get_db():
+        async with client.session(engine) as session:
+            yield session
+            await session.commit()
+
+    @app.post("/")
+    @idempotent(engine, mode="transaction", scope=lambda: client.scope, purge=False)
+    async def pay(db: Annotated[object, Depends(get_db)]):
+        db.add(Payment(scope=client.scope))
+
+    await caller_of(app).post("/", headers={"Idempotency-Key": "warm"})
+    for expected in (3, 2):
+        with round_trips(connections[0].driver_connection) as trips:
+            await caller_of(app).post("/")
+        assert len(trips) == expected

@@ -277,3 +277,49 @@ async def test_a_session_that_has_read_goes_on_after_begin(client, driver, seen,
     await client.once_external(engine, work=work)
     assert (await client.once_external(engine, work=never)).outcome == "replay"
     assert seen.state == (1, "completed")
+
+
+async def test_outside_does_not_commit_what_the_works_session_holds_back(client, seen, scope):
+    engine = client.engine("psycopg")
+
+    async def work(_):
+        session = client.session(engine)
+        session.add(Payment(scope=scope))
+
+        async def stay():
+            await done(session.commit())
+
+        await client.outside(stay)
+
+    with pytest.raises(TransactionStateError, match="take a new one"):
+        await client.once(engine, work=work)
+    assert seen.state == (0, None)
+
+
+async def test_external_work_gives_back_a_connection_that_the_pool_then_closes(
+    client, driver, seen, scope
+):
+    engine = client.engine(driver, max_overflow=1)
+
+    async def work(_):
+        sessions = [client.session(engine) for _ in range(2)]
+        for session in sessions:
+            session.add(Payment(scope=scope))
+            await done(session.flush())
+        for session in sessions:
+            await done(session.commit())
+        assert seen.payments == 2
+
+    await client.once_external(engine, work=work)
+    assert engine.pool.checkedout() == 0
+
+
+async def test_a_nested_call_leaves_the_outer_tx_open(client, seen, scope):
+    engine = client.engine("psycopg")
+
+    async def work(tx):
+        await client.once(engine, key="inner", work=lambda _: tx.add(Payment(scope=scope)))
+        tx.add(Payment(scope=scope))
+
+    await client.once(engine, work=work)
+    assert seen.state == (2, "completed")

@@ -82,7 +82,9 @@ def _refuse_write(work: Context, execute: Any, sql: Any, params: Any, many: bool
     db = call["connection"]
     if writes(sql) and not work.is_outside:
         inner = list(contexts())
-        if work in inner and not any(it.pool is db and it.transaction for it in inner):
+        if work in inner and not any(
+            it.pool is connections.settings[db.alias] and it.transaction for it in inner
+        ):
             raise TransactionStateError(
                 f"a write to the database {db.alias!r} cannot commit with the key, which is in "
                 f"{work.source.db.alias!r}: keep the keys there with `using`, or write in outside()"
@@ -91,6 +93,11 @@ def _refuse_write(work: Context, execute: Any, sql: Any, params: Any, many: bool
 
 
 class _Source(Source):
+    @property
+    def pool(self) -> object:
+        """It stands for the alias, whichever connection has that at the moment."""
+        return connections.settings[self.db.alias]
+
     async def borrow(self, timeout: float | None) -> Connection:
         if self.db.in_atomic_block and self.db.get_rollback():
             raise TransactionStateError("the transaction has failed: leave its atomic block first")

@@ -16,6 +16,7 @@ from sqlalchemy.orm import Session, scoped_session
 from .._context import Borrower, Context, context_of, contexts, entered
 from .._errors import IdempotencyError, InvalidArgumentError, TransactionStateError
 from .._sources import Connection, Driver, Source, no_connection
+from .._transaction import STAYED
 from .._values import logger
 from .dbapi import Asyncpg, Bridge, Psycopg2, directly
 from .joined import JoinedConnection, borrower_of, patching
@@ -53,6 +54,11 @@ class _Joined(JoinedConnection):
 
     #: The session that is using it.
     session: Session | None = None
+
+    def close(self) -> None:
+        if own := self.borrower.own:
+            cast(_Connection, own).bridge = directly  # whoever closes it is in a greenlet already
+        super().close()
 
     def terminate(self) -> None:
         if own := self.borrower.own:
@@ -105,6 +111,7 @@ class _Connection(Connection):
     ) -> None:
         super().__init__(driver, give_back)
         self.engine = engine
+        self.bridge = _bridge(engine)
         self.pooled = pooled
         self.dbapi = pooled.dbapi_connection
         self.invalidate: Callable[[], object] = pooled.invalidate
@@ -122,13 +129,13 @@ class _Connection(Connection):
         else:
             session = plain = Session(**options)
         plain.bind = bind
-        plain.info[_TX] = True
+        plain.info[_TX] = context
         context.sessions.add(plain)
         return session
 
     async def end_work(self, context: Context, keep: bool) -> None:
         if context.sessions or self.callers:
-            await _bridge(self.engine)(lambda: self._end_sessions(context, keep))
+            await self.bridge(lambda: self._end_sessions(context, keep))
 
     def _end_sessions(self, context: Context, keep: bool) -> None:
         """A session that the work has left open commits with the key."""
@@ -146,7 +153,7 @@ class _Connection(Connection):
                 else:
                     with suppress(*_ERRORS):
                         session.rollback()
-            if _TX in session.info:
+            if session.info.get(_TX) is context:
                 with suppress(*_ERRORS):
                     session.close()
                     session.bind.close()
@@ -169,7 +176,7 @@ class _Connection(Connection):
                 except Exception:
                     logger.exception("an after_commit listener failed")
 
-        await _bridge(self.engine)(release)
+        await self.bridge(release)
 
     def share(self) -> Connection:
         shared: Any = super().share()
@@ -180,13 +187,13 @@ class _Connection(Connection):
 
 def _serves(context: Context, session: Session) -> bool:
     """Whether the session has joined the context, or will when it sends its first statement."""
-    if _CONTEXT in session.info:
-        return session.info[_CONTEXT] is context
+    if joined := session.info.get(_TX) or session.info.get(_CONTEXT):
+        return joined is context
     try:
         bind = session.get_bind()
     except exc.UnboundExecutionError:
         return False
-    return _TX in session.info or (isinstance(bind, Engine) and bind.pool is context.pool)
+    return isinstance(bind, Engine) and bind.pool is context.pool
 
 
 def _teach(engine: Engine) -> None:
@@ -241,6 +248,9 @@ def _note_session(session: Session, transaction: Any) -> None:
 def _note_connection(session: Session, _: object, connection: sqlalchemy.Connection) -> None:
     dbapi = connection.connection.dbapi_connection
     if borrower := borrower_of(dbapi):
+        if borrower.context.is_outside and session not in borrower.context.sessions:
+            # What it has not sent yet is the work's, and would commit with no key.
+            raise TransactionStateError(STAYED)
         vars(dbapi)["session"] = session
         session.info[_CONTEXT] = borrower.context
         borrower.context.sessions.add(session)
