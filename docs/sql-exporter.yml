@@ -19,7 +19,7 @@ jobs:
                  table_size AS table_size_bytes
             FROM idempotency.health
 
-      # There are counters only where the extension is preloaded.
+      # The extension has counters only where it is preloaded.
       - name: idempotency_counters
         help: How calls were answered.
         allow_zero_rows: true
@@ -37,3 +37,4 @@ jobs:
                  stale_tokens AS stale_tokens_total, late_retries AS late_retries_total
             FROM idempotency.stats
            WHERE (SELECT preloaded FROM idempotency.health)
+              OR NOT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_idempotency')

@@ -609,7 +609,8 @@ COMMENT ON FUNCTION idempotency._by_primary_key IS 'internal: steers a query for
 -- A count must survive a rollback, and take no transaction id and no lock that
 -- others wait for.  A sequence would change the caller's lastval().  So we scan an
 -- index of an empty table, and let the server count the scans.  Each outcome has
--- an index, and not a table, because pg_dump scans tables.
+-- an index, and not a table, because pg_dump scans tables.  A unique one gets the
+-- cheapest plan.
 --
 -- The tables are unlogged, which keeps them out of publications.  Citus would have
 -- them on its coordinator only, so there nothing is counted.
@@ -620,7 +621,7 @@ IF to_regclass('idempotency._tally') IS NULL THEN
     BEGIN
         FOREACH outcome IN ARRAY '{acquired,replay,in_progress,mismatch,in_doubt,takeover,late_retry}'::text[] ||
                                  '{completed,failed,released,stale_token,failed_purge}' LOOP
-            EXECUTE format('CREATE INDEX _tally_%s ON idempotency._tally (outcome) WHERE outcome = %1$L', outcome);
+            EXECUTE format('CREATE UNIQUE INDEX _tally_%s ON idempotency._tally (outcome) WHERE outcome = %1$L', outcome);
             EXECUTE format('COMMENT ON INDEX idempotency._tally_%s IS %L', outcome, 'internal: its scans are a counter');
         END LOOP;
     END;
@@ -809,23 +810,18 @@ END $$;
 COMMENT ON FUNCTION idempotency._has_citus IS 'internal: whether this server has loaded Citus';
 COMMENT ON FUNCTION idempotency._open IS 'internal: lock the keys table for writing';
 
-CREATE OR REPLACE FUNCTION idempotency._message_ttl(operation text) RETURNS interval
-    STABLE LANGUAGE plpgsql AS $$
-DECLARE
-    ttl interval;
-BEGIN
-    SELECT p.ttl INTO ttl FROM idempotency.policies p WHERE p.operation = _message_ttl.operation;
-    RETURN coalesce(ttl, greatest(idempotency._default_ttl(), idempotency._default_message_ttl()));
-END $$;
+CREATE OR REPLACE FUNCTION idempotency._message_term(policy interval) RETURNS interval STABLE
+    RETURN coalesce(policy, greatest(idempotency._default_ttl(), idempotency._default_message_ttl()));
 
 CREATE OR REPLACE FUNCTION idempotency.message_ttl(operation text DEFAULT '') RETURNS interval
     STABLE LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM idempotency._require_closed(), idempotency._check_text('operation', operation, 0);
-    RETURN idempotency._message_ttl(operation COLLATE "C");
+    RETURN idempotency._message_term(
+        (SELECT p.ttl FROM idempotency.policies p WHERE p.operation = message_ttl.operation COLLATE "C"));
 END $$;
 
-COMMENT ON FUNCTION idempotency._message_ttl IS 'internal: the work of message_ttl()';
+COMMENT ON FUNCTION idempotency._message_term IS 'internal: the ttl of a message, given its policy''s';
 COMMENT ON FUNCTION idempotency.message_ttl IS 'the ttl that first_time() uses when it is given none';
 
 IF installed IS NULL THEN
@@ -1052,7 +1048,11 @@ DECLARE
     terms record := idempotency._apply_policy(coalesce(request.operation, old.operation), ttl, lease);
 BEGIN
     IF old.state IS NULL OR idempotency._is_expired(old, at) THEN
-        ttl := terms.ttl;
+        IF call = 'first_time' AND ttl IS NULL THEN
+            ttl := idempotency._duration('ttl', idempotency._message_term(
+                       (SELECT p.ttl FROM idempotency.policies p WHERE p.operation = request.operation)));
+        END IF;
+        ttl := coalesce(ttl, terms.ttl);
         new.attempt := 1;
         new.erased := false;
         new.created_at := at;
@@ -1278,11 +1278,12 @@ BEGIN
             WHERE ev_class = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384))
               AND (ev_type <> '1' OR strpos(ev_action, ':hasForUpdate true') > 0))) THEN
         RAISE serialization_failure USING
-            MESSAGE = format('statement that locks rows has called idempotency.%s() twice for one key', call),
-            DETAIL = 'PostgreSQL repeats the call for a row that another transaction has changed, '
-                     'and the portable edition cannot tell that from a duplicate.',
-            HINT = 'Make the call once for each key: in a statement of its own, in a MATERIALIZED CTE, '
-                   'or in a sub-SELECT that does not refer to the row.';
+            MESSAGE = 'could not serialize access due to concurrent update',
+            DETAIL = format('A statement that locks rows has called idempotency.%s() twice for one key.', call) ||
+                     ' PostgreSQL does that for a row that another transaction has changed,' ||
+                     ' and the portable edition cannot tell it from a duplicate.',
+            HINT = 'Make the call once for each key: in a statement of its own, in a MATERIALIZED CTE,' ||
+                   ' or in a sub-SELECT that does not refer to the row.';
     END IF;
 END $$;
 
@@ -1451,14 +1452,16 @@ DECLARE
     snapshot bytea;
     seen record;
     policy record;
+    state text := 'processing';
+    expiry timestamptz;
     at timestamptz;
     request idempotency._record;
 BEGIN
     -- Calling the checks costs more than finding that they would pass.
-    IF (idempotency._require_closed() AND least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
-        AND greatest(octet_length(scope), octet_length(key), octet_length(subject), octet_length(operation)) <= 255
-        AND num_nulls(scope, key, operation, takeover) = 0 AND coalesce(octet_length(fingerprint), 32) = 32
-        AND NOT current_setting('transaction_read_only')::boolean) IS NOT TRUE THEN
+    IF (idempotency._require_closed() AND scope <> '' AND key <> '' AND (subject IS NULL OR subject <> '')
+        AND operation IS NOT NULL AND takeover IS NOT NULL AND coalesce(octet_length(fingerprint), 32) = 32
+        AND greatest(octet_length(scope), octet_length(key), octet_length(operation), octet_length(subject)) <= 255
+        AND current_setting('transaction_read_only') = 'off') IS NOT TRUE THEN
         PERFORM idempotency._check_request(scope, key, fingerprint, operation),
                 idempotency._check_not_null('takeover', takeover IS NULL),
                 CASE WHEN subject IS NOT NULL THEN idempotency._check_text('subject', subject) END,
@@ -1478,14 +1481,15 @@ BEGIN
         LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
     snapshot := idempotency._snapshot();
-    SELECT k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
-           AND k.operation = operation AND k.fingerprint IS NOT DISTINCT FROM fingerprint AS matches,
+    SELECT k.xmin, k.xmax, k.erased, k.operation, k.fingerprint,
            k.attempt, k.state, k.result, k.status, k.body, k.created_at, k.expires_at
       INTO seen FROM idempotency.idempotency_keys k
      WHERE k.scope = scope AND k.key = key
        AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
     IF FOUND THEN
-        IF seen.matches AND seen.expires_at > clock_timestamp() THEN
+        IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND (seen.xmax = '0' OR seen.xmax = seen.xmin)
+           AND seen.operation = operation AND seen.fingerprint IS NOT DISTINCT FROM fingerprint
+           AND seen.expires_at > clock_timestamp() THEN
             IF call NOT IN ('verify', 'recover') AND NOT idempotency._has_citus() THEN
                 PERFORM FROM idempotency._tally WHERE outcome = 'replay';
             END IF;
@@ -1500,30 +1504,37 @@ BEGIN
         NULL;
     ELSIF idempotency._is_still_new(scope, key, snapshot) THEN
         SELECT p.ttl, p.lease INTO policy FROM idempotency.policies p WHERE p.operation = operation;
-        ttl := coalesce(ttl, idempotency._term('ttl', policy.ttl, '24 h'));
-        lease := CASE call WHEN 'first_time' THEN '0'
-                 ELSE coalesce(lease, idempotency._term('lease', policy.lease, '60 s')) END;
+        IF call = 'first_time' THEN
+            ttl := coalesce(ttl, idempotency._duration('ttl', idempotency._message_term(policy.ttl)));
+            lease := '0';
+            state := 'completed';
+        ELSIF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
+                    OR current_setting('idempotency.default_lease', true) <> '' THEN
+            ttl := coalesce(ttl, idempotency._term('ttl', policy.ttl, '24 h'));
+            lease := coalesce(lease, idempotency._term('lease', policy.lease, '60 s'));
+        ELSE
+            ttl := coalesce(ttl, '24 h');
+            lease := coalesce(lease, '60 s');
+        END IF;
         token := coalesce(token, gen_random_uuid());
         at := clock_timestamp();
+        expiry := at + lease + ttl;
 
         INSERT INTO idempotency.idempotency_keys
                (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
                 state, created_at, purge_after, lease_until, expires_at)
         VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
-                CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
-                at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
+                state, at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, expiry)
         ON CONFLICT DO NOTHING;
         IF FOUND THEN
-            IF NOT idempotency._has_citus() THEN
+            IF call <> 'first_time' AND NOT idempotency._has_citus() THEN
                 PERFORM FROM idempotency._tally WHERE outcome = 'acquired';
-                IF call = 'first_time' THEN
-                    PERFORM FROM idempotency._tally WHERE outcome = 'completed';
-                END IF;
+            ELSIF NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'acquired'
+                UNION ALL SELECT FROM idempotency._tally WHERE outcome = 'completed';
             END IF;
-            RETURN ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
-                       NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result;
+            RETURN ROW('acquired', token, 1, state, NULL, NULL, NULL, NULL, NULL, at, expiry)::idempotency.claim_result;
         END IF;
-        lease := nullif(lease, '0');
     END IF;
 
     request.scope := scope;
@@ -1622,8 +1633,7 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     answer idempotency.claim_result :=
-        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation,
-                             coalesce(ttl, idempotency._message_ttl(operation COLLATE "C")), wait => wait);
+        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
     seen boolean;
 BEGIN
     IF idempotency._may_be_ours(answer) THEN
@@ -1664,7 +1674,6 @@ BEGIN
        FROM (SELECT n, f, first_value(f) OVER (PARTITION BY k COLLATE "C" ORDER BY n) AS first
                FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)) m
       WHERE f IS DISTINCT FROM first;
-    ttl := coalesce(ttl, idempotency._message_ttl(operation COLLATE "C"));
 
     FOR key, fingerprint, ordinal IN
         SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)

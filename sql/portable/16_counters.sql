@@ -1,7 +1,8 @@
 -- A count must survive a rollback, and take no transaction id and no lock that
 -- others wait for.  A sequence would change the caller's lastval().  So we scan an
 -- index of an empty table, and let the server count the scans.  Each outcome has
--- an index, and not a table, because pg_dump scans tables.
+-- an index, and not a table, because pg_dump scans tables.  A unique one gets the
+-- cheapest plan.
 --
 -- The tables are unlogged, which keeps them out of publications.  Citus would have
 -- them on its coordinator only, so there nothing is counted.
@@ -12,7 +13,7 @@ IF to_regclass('idempotency._tally') IS NULL THEN
     BEGIN
         FOREACH outcome IN ARRAY '{acquired,replay,in_progress,mismatch,in_doubt,takeover,late_retry}'::text[] ||
                                  '{completed,failed,released,stale_token,failed_purge}' LOOP
-            EXECUTE format('CREATE INDEX _tally_%s ON idempotency._tally (outcome) WHERE outcome = %1$L', outcome);
+            EXECUTE format('CREATE UNIQUE INDEX _tally_%s ON idempotency._tally (outcome) WHERE outcome = %1$L', outcome);
             EXECUTE format('COMMENT ON INDEX idempotency._tally_%s IS %L', outcome, 'internal: its scans are a counter');
         END LOOP;
     END;

@@ -80,7 +80,11 @@ DECLARE
     terms record := idempotency._apply_policy(coalesce(request.operation, old.operation), ttl, lease);
 BEGIN
     IF old.state IS NULL OR idempotency._is_expired(old, at) THEN
-        ttl := terms.ttl;
+        IF call = 'first_time' AND ttl IS NULL THEN
+            ttl := idempotency._duration('ttl', idempotency._message_term(
+                       (SELECT p.ttl FROM idempotency.policies p WHERE p.operation = request.operation)));
+        END IF;
+        ttl := coalesce(ttl, terms.ttl);
         new.attempt := 1;
         new.erased := false;
         new.created_at := at;

@@ -95,11 +95,12 @@ BEGIN
             WHERE ev_class = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384))
               AND (ev_type <> '1' OR strpos(ev_action, ':hasForUpdate true') > 0))) THEN
         RAISE serialization_failure USING
-            MESSAGE = format('statement that locks rows has called idempotency.%s() twice for one key', call),
-            DETAIL = 'PostgreSQL repeats the call for a row that another transaction has changed, '
-                     'and the portable edition cannot tell that from a duplicate.',
-            HINT = 'Make the call once for each key: in a statement of its own, in a MATERIALIZED CTE, '
-                   'or in a sub-SELECT that does not refer to the row.';
+            MESSAGE = 'could not serialize access due to concurrent update',
+            DETAIL = format('A statement that locks rows has called idempotency.%s() twice for one key.', call) ||
+                     ' PostgreSQL does that for a row that another transaction has changed,' ||
+                     ' and the portable edition cannot tell it from a duplicate.',
+            HINT = 'Make the call once for each key: in a statement of its own, in a MATERIALIZED CTE,' ||
+                   ' or in a sub-SELECT that does not refer to the row.';
     END IF;
 END $$;
 

@@ -158,14 +158,16 @@ DECLARE
     snapshot bytea;
     seen record;
     policy record;
+    state text := 'processing';
+    expiry timestamptz;
     at timestamptz;
     request idempotency._record;
 BEGIN
     -- Calling the checks costs more than finding that they would pass.
-    IF (idempotency._require_closed() AND least(octet_length(scope), octet_length(key), octet_length(subject)) > 0
-        AND greatest(octet_length(scope), octet_length(key), octet_length(subject), octet_length(operation)) <= 255
-        AND num_nulls(scope, key, operation, takeover) = 0 AND coalesce(octet_length(fingerprint), 32) = 32
-        AND NOT current_setting('transaction_read_only')::boolean) IS NOT TRUE THEN
+    IF (idempotency._require_closed() AND scope <> '' AND key <> '' AND (subject IS NULL OR subject <> '')
+        AND operation IS NOT NULL AND takeover IS NOT NULL AND coalesce(octet_length(fingerprint), 32) = 32
+        AND greatest(octet_length(scope), octet_length(key), octet_length(operation), octet_length(subject)) <= 255
+        AND current_setting('transaction_read_only') = 'off') IS NOT TRUE THEN
         PERFORM idempotency._check_request(scope, key, fingerprint, operation),
                 idempotency._check_not_null('takeover', takeover IS NULL),
                 CASE WHEN subject IS NOT NULL THEN idempotency._check_text('subject', subject) END,
@@ -185,14 +187,15 @@ BEGIN
         LOCK ONLY idempotency.idempotency_keys IN ROW EXCLUSIVE MODE;
     END IF;
     snapshot := idempotency._snapshot();
-    SELECT k.state IN ('completed', 'failed') AND NOT k.erased AND (k.xmax = '0' OR k.xmax = k.xmin)
-           AND k.operation = operation AND k.fingerprint IS NOT DISTINCT FROM fingerprint AS matches,
+    SELECT k.xmin, k.xmax, k.erased, k.operation, k.fingerprint,
            k.attempt, k.state, k.result, k.status, k.body, k.created_at, k.expires_at
       INTO seen FROM idempotency.idempotency_keys k
      WHERE k.scope = scope AND k.key = key
        AND (idempotency._has_no_added_index() OR (k.scope, k.key) >= (idempotency._by_primary_key(scope), key));
     IF FOUND THEN
-        IF seen.matches AND seen.expires_at > clock_timestamp() THEN
+        IF seen.state IN ('completed', 'failed') AND NOT seen.erased AND (seen.xmax = '0' OR seen.xmax = seen.xmin)
+           AND seen.operation = operation AND seen.fingerprint IS NOT DISTINCT FROM fingerprint
+           AND seen.expires_at > clock_timestamp() THEN
             IF call NOT IN ('verify', 'recover') AND NOT idempotency._has_citus() THEN
                 PERFORM FROM idempotency._tally WHERE outcome = 'replay';
             END IF;
@@ -207,30 +210,37 @@ BEGIN
         NULL;
     ELSIF idempotency._is_still_new(scope, key, snapshot) THEN
         SELECT p.ttl, p.lease INTO policy FROM idempotency.policies p WHERE p.operation = operation;
-        ttl := coalesce(ttl, idempotency._term('ttl', policy.ttl, '24 h'));
-        lease := CASE call WHEN 'first_time' THEN '0'
-                 ELSE coalesce(lease, idempotency._term('lease', policy.lease, '60 s')) END;
+        IF call = 'first_time' THEN
+            ttl := coalesce(ttl, idempotency._duration('ttl', idempotency._message_term(policy.ttl)));
+            lease := '0';
+            state := 'completed';
+        ELSIF FOUND OR current_setting('idempotency.default_ttl', true) <> ''
+                    OR current_setting('idempotency.default_lease', true) <> '' THEN
+            ttl := coalesce(ttl, idempotency._term('ttl', policy.ttl, '24 h'));
+            lease := coalesce(lease, idempotency._term('lease', policy.lease, '60 s'));
+        ELSE
+            ttl := coalesce(ttl, '24 h');
+            lease := coalesce(lease, '60 s');
+        END IF;
         token := coalesce(token, gen_random_uuid());
         at := clock_timestamp();
+        expiry := at + lease + ttl;
 
         INSERT INTO idempotency.idempotency_keys
                (scope, key, operation, fingerprint, subject, token, attempt, takeover, erased,
                 state, created_at, purge_after, lease_until, expires_at)
         VALUES (scope, key, operation, fingerprint, subject, token, 1, takeover, false,
-                CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
-                at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, at + lease + ttl)
+                state, at, date_bin('1 s', at + ttl, timestamptz 'epoch'), at + lease, expiry)
         ON CONFLICT DO NOTHING;
         IF FOUND THEN
-            IF NOT idempotency._has_citus() THEN
+            IF call <> 'first_time' AND NOT idempotency._has_citus() THEN
                 PERFORM FROM idempotency._tally WHERE outcome = 'acquired';
-                IF call = 'first_time' THEN
-                    PERFORM FROM idempotency._tally WHERE outcome = 'completed';
-                END IF;
+            ELSIF NOT idempotency._has_citus() THEN
+                PERFORM FROM idempotency._tally WHERE outcome = 'acquired'
+                UNION ALL SELECT FROM idempotency._tally WHERE outcome = 'completed';
             END IF;
-            RETURN ROW('acquired', token, 1, CASE WHEN call = 'first_time' THEN 'completed' ELSE 'processing' END,
-                       NULL, NULL, NULL, NULL, NULL, at, at + lease + ttl)::idempotency.claim_result;
+            RETURN ROW('acquired', token, 1, state, NULL, NULL, NULL, NULL, NULL, at, expiry)::idempotency.claim_result;
         END IF;
-        lease := nullif(lease, '0');
     END IF;
 
     request.scope := scope;

@@ -26,8 +26,7 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     answer idempotency.claim_result :=
-        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation,
-                             coalesce(ttl, idempotency._message_ttl(operation COLLATE "C")), wait => wait);
+        idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
     seen boolean;
 BEGIN
     IF idempotency._may_be_ours(answer) THEN
@@ -68,7 +67,6 @@ BEGIN
        FROM (SELECT n, f, first_value(f) OVER (PARTITION BY k COLLATE "C" ORDER BY n) AS first
                FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)) m
       WHERE f IS DISTINCT FROM first;
-    ttl := coalesce(ttl, idempotency._message_ttl(operation COLLATE "C"));
 
     FOR key, fingerprint, ordinal IN
         SELECT DISTINCT ON (1) k COLLATE "C", f, n FROM unnest(keys, fingerprints) WITH ORDINALITY m (k, f, n)

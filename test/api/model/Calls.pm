@@ -19,7 +19,11 @@ my %ARGUMENTS = (
 	release => [qw(scope key token)],
 	checkpoint => [qw(scope key token checkpoint)],
 	extend => [qw(scope key token lease)],
+	http_begin => [qw(scope key fingerprint method operation ttl lease takeover subject token)],
+	http_finish => [qw(scope key token mode status body override started)],
 	inspect => [qw(scope key)],
+	list_keys => [qw(scope subject after_key max_keys)],
+	erase_scope => [qw(scope)],
 	recover => [qw(scope key lease)],
 	recover_next => [qw(operation max_keys lease)],
 	erase => [qw(scope key subject)],
@@ -30,7 +34,8 @@ my %ARGUMENTS = (
 
 # CALL stands for the call, and TOKEN for the psql variable that keeps its token.
 my %QUERIES = (
-	(map { $_ => 'SELECT shown(c) AS answer, c.token AS TOKEN FROM CALL c' } qw(claim verify run recover)),
+	(map { $_ => 'SELECT shown(c) AS answer, c.token AS TOKEN FROM CALL c' } qw(claim verify run recover http_begin)),
+	list_keys => q{SELECT coalesce(string_agg('/' || key || ' ' || shown(r), ','), '') AS answer FROM CALL r},
 	extend => 'SELECT hours_to(CALL) AS answer',
 	inspect => q{SELECT coalesce(max(shown(r)), '') AS answer FROM CALL r},
 	first_time_batch => q{SELECT coalesce(string_agg(ordinal || ' ' || key, ','), '') AS answer FROM CALL},
@@ -74,6 +79,8 @@ sub special_arguments
 	return (pick(qw(key subject)) => undef) if $function eq 'erase' && $all{subject};
 	return (operation => pick(undef, $all{operation})) if $function eq 'recover_next';
 	return (scope => pick(undef, $all{scope}), ttl => pick(2, 5, 8)) if $function eq 'retain';
+	return (operation => pick(undef, 'pay', 'pay'), fingerprint => $all{fingerprint} // 2) if $function eq 'http_begin';
+	return (status => pick(201, 201, 402, 409, 422, 429, 500)) if $function eq 'http_finish';
 	return if $function ne 'import_key';
 	return map { $_ => undef } $all{any_payload} ? 'fingerprint' : (),
 	  $all{state} eq 'in_doubt' ? qw(result status body) : ();
@@ -101,6 +108,11 @@ sub random_arguments
 		body => pick(undef, undef, '\x', '\x00ff'),
 		checkpoint => pick(1 .. 9),
 		max_keys => pick(1, 1, 2, 9),
+		after_key => pick(q{}, q{}, 'K', 'k'),
+		method => pick(('POST') x 5, 'PUT'),
+		mode => pick(qw(transaction external external)),
+		override => pick((undef) x 5, qw(keep release withhold)),
+		started => pick(0, 1),
 		any_payload => pick(0, 1),
 		state => pick(qw(completed failed in_doubt in_doubt)),
 		finished_at => pick(undef, 2, -1, -3),
@@ -128,7 +140,12 @@ sub literal
 sub query
 {
 	my ($function, $arguments, $new_token) = @_;
-	my $list = join ', ', map { "$_ => " . literal($_, $arguments->{$_}) } sort keys %{$arguments};
+	my %named = %{$arguments};
+
+	# With no target, a JSON body has the fingerprint of its value.
+	@named{qw(key_header body target content_type)} = (delete @named{qw(key fingerprint)}, q{}, 'application/json')
+	  if $function eq 'http_begin';
+	my $list = join ', ', map { "$_ => " . literal($_, $named{$_}) } sort keys %named;
 
 	return ($QUERIES{$function} // 'SELECT CALL AS answer') =~ s/TOKEN/$new_token/rx =~
 	  s/CALL/idempotency.$function($list)/rx;

@@ -1,7 +1,7 @@
 # The SQL reference as a hash of records: no storage, no locks, and a clock
 # that counts whole hours.  A call gives the text that the server should, or
 # the SQLSTATE that it should raise.  These are the application's calls;
-# OperatorModel adds the others.
+# OperatorModel and HttpModel add the others.
 package Model;
 
 use strict;
@@ -199,6 +199,7 @@ sub first_time
 	return 'f' if $outcome eq 'replay';
 	return 'ID004' if $outcome eq 'mismatch';
 	return 'ID003' if $outcome ne 'acquired';
+	local $self->{ttl} = $self->{message_ttl};
 	$self->_end($self->_acquire($row, $call), 'completed', {});
 	return 't';
 }

@@ -22,7 +22,7 @@ sub _delete_if_expired
 sub erase
 {
 	my ($self, $call) = @_;
-	my $by = defined $call->{key} ? 'key' : 'subject';
+	my ($by) = grep { defined $call->{$_} } qw(key subject scope);
 	my @rows = grep { $_->{scope} eq $call->{scope} && same($_->{$by}, $call->{$by}) }
 	  values %{ $self->{records} };
 	my @erased = grep { !$self->_delete_if_expired($_) && !$_->{erased} } @rows;
@@ -33,6 +33,12 @@ sub erase
 		$row->{erased} = $self->{written}{ id_of($row) } = 1;
 	}
 	return scalar @erased;
+}
+
+sub erase_scope
+{
+	my ($self, $call) = @_;
+	return $self->erase($call);
 }
 
 sub purge
@@ -60,6 +66,19 @@ sub inspect
 	  @{$row}{qw(attempt subject status result body checkpoint)},
 	  (map { $_ - $self->{now} } @{$row}{qw(created until)}),
 	  $in_doubt ? undef : $row->{until} + $row->{ttl} - $self->{now};
+}
+
+sub list_keys
+{
+	my ($self, $call) = @_;
+	my @rows = sort { $a->{key} cmp $b->{key} } grep {
+		     $_->{scope} eq $call->{scope}
+		  && $_->{key} gt $call->{after_key}
+		  && same($_->{subject}, $call->{subject} // $_->{subject})
+		  && !$self->_is_expired($_)
+	} values %{ $self->{records} };
+
+	return join q{,}, map { "/$_->{key} " . $self->inspect($_) } splice @rows, 0, $call->{max_keys};
 }
 
 # The test learns the token of the first key only.

@@ -15,11 +15,11 @@ use Test::More;
 
 use lib $FindBin::Bin;
 use Calls qw(pick functions random_key random_arguments takes literal query);
+use HttpModel;
 use Model qw(id_of);
-use OperatorModel;
 
 my ($seed, $steps) = @ARGV;
-my $model = OperatorModel->new(ttl => 4, lease => 2);
+my $model = HttpModel->new(ttl => 4, message_ttl => 5, lease => 2);
 my @script;    # steps: the SQL, and the answer expected if it has one
 my %seen;
 my $tokens = 0;
@@ -38,7 +38,7 @@ sub random_token
 	my ($function, %key) = @_;
 	my $current = ($model->{records}{ id_of(\%key) } // {})->{token} // 'unknown';
 
-	return pick(undef, undef, new_token()) if $function eq 'claim' && rand() < 0.75;
+	return pick(undef, undef, new_token()) if $function =~ /^(?:claim|http_begin)$/x && rand() < 0.75;
 	return $current eq 'unknown' || rand() < 0.15 ? new_token() : $current;
 }
 
@@ -64,9 +64,9 @@ sub any_call
 
 	return call(
 		pick(
-			('claim') x 10, (qw(verify recover complete release checkpoint inspect)) x 3,
-			(qw(first_time extend run import_key)) x 2, qw(first_time_batch fail recover_next forget),
-			pick(qw(erase purge purge retain))),
+			('claim') x 10, (qw(verify recover complete release checkpoint inspect http_begin http_finish)) x 3,
+			(qw(first_time extend run import_key)) x 2, qw(first_time_batch fail recover_next forget list_keys),
+			pick(qw(erase erase purge purge purge retain retain erase_scope))),
 		%given);
 }
 
@@ -127,8 +127,8 @@ sub meet_prepared
 		command('BEGIN');
 		call(
 			pick(
-				qw(claim claim claim verify run first_time first_time_batch),
-				qw(inspect recover recover_next forget retain import_key purge)),
+				qw(claim claim claim verify run first_time first_time_batch http_begin),
+				qw(inspect list_keys recover recover_next forget retain import_key purge)),
 			%given);
 		command('ROLLBACK');
 	}
@@ -249,6 +249,9 @@ my @wanted = (
 	(map { "run $_" } qw(acquired replay in_progress in_doubt mismatch erased P0001)),
 	(map { "first_time_batch $_" } qw(some none ID003 ID004)),
 	(map { "inspect $_" } qw(processing completed failed released none)),
+	(map { "http_begin $_" } qw(acquired replay in_progress in_doubt mismatch erased)),
+	(map { "http_finish $_" } qw(stored free in_doubt ID001 ID002)),
+	(map { ("list_keys $_", "erase_scope $_") } qw(some none)),
 	(map { "forget $_" } qw(t f ID003)),
 	(map { "import_key $_" } qw(t f)),
 	(map { "retain $_" } qw(some none)),

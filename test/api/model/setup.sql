@@ -3,6 +3,7 @@
 TRUNCATE idempotency.idempotency_keys, idempotency.policies;
 INSERT INTO idempotency.policies (operation) VALUES ('pay');
 SET idempotency.default_ttl = '4h';
+SET idempotency.default_message_ttl = '5h';
 SET idempotency.default_lease = '2h';
 -- A call that waited for the prepared transaction would wait for ever.
 SET lock_timeout = '1min';
@@ -24,6 +25,10 @@ CREATE OR REPLACE FUNCTION shown(r idempotency.key_record) RETURNS text
 CREATE OR REPLACE FUNCTION shown(r idempotency.recovered_key) RETURNS text
     RETURN format('%s/%s|%s|%s|%s|%s|%s|%s',
                   r.scope, r.key, r.operation, r.attempt, r.subject, r.checkpoint, r.erased, hours_to(r.created_at));
+
+CREATE OR REPLACE FUNCTION shown(a idempotency.http_answer) RETURNS text
+    RETURN format('%s|%s|%s|%s|%s|%s', a.outcome, a.token, a.attempt, a.checkpoint, a.status,
+                  CASE WHEN a.outcome = 'replay' THEN a.body END);
 
 -- Works for run().
 CREATE OR REPLACE FUNCTION echo(request jsonb) RETURNS jsonb RETURN request;

@@ -71,14 +71,13 @@ my $token = q{'00000000-0000-4000-8000-000000000001'};
 my $snapshot = 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT \gset' . "\n";
 
 # Counters and purge.
-is(sqlstate($node, 'portable', $_), '55000', "portable: $_")
-  for 'TABLE stats', 'TABLE ttl_report', 'SELECT stats_reset()';
+is(sqlstate($node, 'portable', 'SELECT stats_reset()'), '55000', 'portable: stats_reset()');
 is( answer(
 		'portable', q{
 		SELECT count(first_time('old', i::text, ttl => '1 us')) FROM generate_series(1, 5) i;
 		SELECT preloaded, purge_lag > '0' FROM health}),
 	"5\nf|t",
-	'portable: health works without counters');
+	'portable: health works without a worker');
 is( while_open(
 		'portable',
 		q{SELECT FROM idempotency_keys WHERE scope = 'old' AND key <= '2' FOR UPDATE},
@@ -160,23 +159,12 @@ compare(
 			SELECT first_time('s', 'left'); COMMIT});
 	});
 
-# A recheck.  The safe forms are in the isolation spec "recheck".
-compare(
-	'a rechecked first_time', '40001|1|t', '00000|1|f',
-	sub {
-		my ($edition) = @_;
-		$node->safe_psql($edition, 'CREATE TABLE public.accounts AS SELECT 0 AS balance');
-		my ($other, $consumer) = map { $node->background_psql($edition, on_error_stop => 0) } 1 .. 2;
-
-		$other->query_safe('BEGIN; UPDATE accounts SET balance = balance + 1');
-		$consumer->query_until(qr/started/,
-			"\\echo started\nUPDATE accounts SET balance = balance + 5 WHERE balance >= 0 AND first_time('s', 'recheck');\n");
-		wait_until($node, $edition, 'SELECT count(*) > 0 FROM pg_locks WHERE NOT granted');
-		$other->query_safe('COMMIT');
-		my $state = $consumer->query('\echo :SQLSTATE');
-		$_->quit for $other, $consumer;
-		return "$state|" . answer($edition, q{SELECT balance, first_time('s', 'recheck') FROM accounts});
-	});
+# A recheck.  The isolation specs "recheck" and "recheck_refused" have real ones.
+compare_script(
+	'an UPDATE that has one key for two rows', '1', '40001', q{
+	CREATE TABLE public.accounts AS SELECT 0 AS balance FROM generate_series(1, 2);
+	UPDATE accounts SET balance = 1 WHERE first_time('s', 'two rows');
+	SELECT sum(balance) FROM accounts});
 
 # Triggers, and the work of run().
 my $trigger = q{BEGIN;

@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
 # Drivers look for placeholders and escapes in the SQL that they are given.  The
-# portable script, whole or in parts, must reach the server as it is.
+# portable script must reach the server as it is.
 set -euo pipefail
 . test/tools/checks.sh
 
 work=$(mktemp -d)
-mapfile -t parts < <(sql/split "$work")
 
 # Each driver runs the files that it is given, in the database PGDATABASE.
 knex() {
@@ -60,12 +59,12 @@ jdbc_prepared() {
 
 definitions() {
 	sql "SELECT proname, md5(pg_get_functiondef(oid)) FROM pg_proc
-		WHERE pronamespace = 'idempotency'::regnamespace ORDER BY 1" "$@"
+		WHERE pronamespace = 'idempotency'::regnamespace ORDER BY 1, 2" "$@"
 }
 
 # Knex takes one for a parameter even inside quotes.
-is "$(grep -n '?' sql/portable.sql "${parts[@]}")" '' 'there is no question mark'
-is "$(LC_ALL=C grep -nP '[^ -~]' sql/portable.sql "${parts[@]}")" '' 'nor anything that depends on an encoding'
+is "$(grep -n '?' sql/portable.sql)" '' 'there is no question mark'
+is "$(LC_ALL=C grep -nP '[^ -~]' sql/portable.sql)" '' 'nor anything that depends on an encoding'
 
 sql "CREATE ROLE owner LOGIN PASSWORD '$PGPASSWORD'"
 psql -Xq -v ON_ERROR_STOP=1 -f sql/portable.sql
@@ -81,7 +80,7 @@ migrate() {
 
 for driver in knex psycopg jdbc jdbc_prepared; do
 	migrate "$driver" twice sql/portable.sql sql/portable.sql
-	migrate "$driver" parts "${parts[@]}"
+	migrate "$driver" update sql/released/portable--1.1.sql sql/portable.sql
 done
 
 done_testing

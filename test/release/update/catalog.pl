@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use Test::More;
-use UpdateTest qw(start_server new_database catalog @EDITIONS %INSTALL_OLD %INSTALL %UPDATE $RELEASE);
+use UpdateTest qw(start_server new_database catalog @EDITIONS %INSTALL_OLD %INSTALL %UPDATE $FROM $RELEASE);
 
 my $node = start_server('catalog');
 $node->safe_psql('postgres', 'CREATE ROLE deployer IN ROLE portable; CREATE ROLE admin SUPERUSER; CREATE ROLE app');
@@ -16,10 +16,11 @@ my $odd_settings = q{SET standard_conforming_strings = off; SET escape_string_wa
 	SET IntervalStyle = sql_standard; SET quote_all_identifiers = on; SET transform_null_equals = on;};
 
 # All that a caller depends on: a line for each name of a function, type, table
-# or view.  The columns of _levels are the levels.
+# or view.  The columns of _levels are the levels, and only the planner called
+# _claim_support.
 my $signatures = q{
 	SELECT proname, string_agg(pg_get_function_arguments(oid) || pg_get_function_result(oid), ' or ')
-	  FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace GROUP BY proname;
+	  FROM pg_proc WHERE pronamespace = 'idempotency'::regnamespace AND proname <> '_claim_support' GROUP BY proname;
 	SELECT relname, array_agg((attname, atttypid::regtype) ORDER BY attnum)
 	  FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
 	 WHERE relnamespace = 'idempotency'::regnamespace AND relname <> '_levels' GROUP BY relname};
@@ -48,7 +49,7 @@ for my $edition (@EDITIONS)
 	my $old = new_database($node, $edition, 'old', $INSTALL_OLD{$edition});
 	my %now = map { $_ => 1 } split /\n/x, $node->safe_psql($fresh, $signatures);
 	is_deeply([ grep { !$now{$_} } split /\n/x, $node->safe_psql($old, $signatures) ],
-		[], "$edition: every name of 1.0, internal ones too, keeps its one signature");
+		[], "$edition: every name of $FROM, internal ones too, keeps its one signature");
 
 	my $before = catalog($node, $old);
 	$node->safe_psql($old, "SET ROLE $edition; BEGIN; $UPDATE{$edition} ROLLBACK");

@@ -7,7 +7,7 @@ use DocBlocks qw(doc_block);
 use EveryState qw(add_every_state stored_rows);
 use IdempotencyTest qw(source_path sqlstate);
 use Test::More;
-use UpdateTest qw(start_server new_database rights @EDITIONS %INSTALL_OLD %INSTALL %UPDATE);
+use UpdateTest qw(start_server new_database rights @EDITIONS %INSTALL_OLD %INSTALL %UPDATE $FROM);
 
 my $node = start_server('rights');
 $node->safe_psql('postgres', join q{}, map { "CREATE ROLE $_;" } qw(app watcher oncall auditor helpdesk), '"Odd; one"');
@@ -26,6 +26,29 @@ REVOKE EXECUTE ON FUNCTION idempotency.erase FROM oncall;
 REVOKE EXECUTE ON FUNCTION idempotency.release FROM app;
 REVOKE EXECUTE ON FUNCTION idempotency.canonical_json FROM PUBLIC;
 SQL
+
+# What each level and PUBLIC have gained since the old release.
+my %gained = (
+	PUBLIC => ['max_result_size'],
+	application => [qw(http_begin http_finish http_lease message_ttl needs_purging)],
+	operator => [qw(erase_scope list_keys)]);
+if ($FROM eq '1.0')
+{
+	push @{ $gained{PUBLIC} }, qw(api_version fingerprint_request);
+	push @{ $gained{application} }, qw(first_time_batch run);
+	push @{ $gained{operator} }, qw(forget import_key inspect recover_next retain);
+}
+else
+{
+	$by_hand .= 'REVOKE EXECUTE ON FUNCTION idempotency.run, idempotency.forget FROM app, oncall;';
+}
+$by_hand .= 'REVOKE EXECUTE ON FUNCTION idempotency.purge FROM oncall;';
+
+sub may_call
+{
+	my ($role, @names) = @_;
+	return map { "$role $_ EXECUTE" } @names;
+}
 
 # The lines of one list that another lacks.
 sub beyond
@@ -61,7 +84,7 @@ for my $edition (@EDITIONS)
 	is_deeply(beyond($old, $updated), [], "$edition: the update takes no right away");
 	is_deeply(
 		[ grep { !/^PUBLIC\ _/x } @{ beyond($updated, $old) } ],
-		[ 'PUBLIC api_version EXECUTE', 'PUBLIC fingerprint_request EXECUTE' ],
+		[ sort(may_call('PUBLIC', @{ $gained{PUBLIC} })) ],
 		"$edition: and gives only the new public calls");
 	is($node->safe_psql($database, 'SET ROLE auditor; SELECT key FROM idempotency.in_doubt; SELECT in_doubt FROM idempotency.health'),
 		"in_doubt\n1", "$edition: views that were granted by hand can still be read");
@@ -74,8 +97,11 @@ for my $edition (@EDITIONS)
 	is_deeply(beyond($updated, $current), [], "$edition: it takes no right away");
 	is_deeply(
 		[ grep { !/\ _/x } @{ beyond($current, $updated) } ],
-		[ (map { ("$_ first_time_batch EXECUTE", "$_ run EXECUTE") } '"Odd; one"', 'app'),
-			map { "oncall $_ EXECUTE" } qw(first_time_batch forget import_key inspect recover_next retain run) ],
+		[
+			sort((map { may_call($_, @{ $gained{application} }, 'purge') } '"Odd; one"', 'app'),
+				may_call('oncall', map { @{ $gained{$_} } } qw(application operator)),
+				map { "pg_database_owner $_ SELECT" } $edition eq 'extension' ? qw(idempotency_keys policies) : ())
+		],
 		"$edition: it gives the levels' new calls, and nothing that was revoked");
 	is_deeply(rights($node, new_database($node, $edition, 'fresh', "$INSTALL{$edition} $levels $by_hand")),
 		$current, "$edition: the rights are those of a fresh database");
@@ -86,9 +112,28 @@ for my $edition (@EDITIONS)
 	$node->safe_psql($early, 'SELECT idempotency.update_access(), idempotency.update_access()');
 	is_deeply(rights($node, $early), $current, "$edition: and update_access, even twice, adds the same");
 
+	$node->safe_psql($database,
+		'REVOKE EXECUTE ON FUNCTION idempotency.http_begin, idempotency.first_time_batch FROM app; SELECT idempotency.update_access()');
+	is_deeply(
+		[ beyond(rights($node, $database), $current), beyond($current, rights($node, $database)) ],
+		[ [], [ may_call('app', qw(first_time_batch http_begin)) ] ],
+		"$edition: a later call leaves revoked what it gave before");
+
 	$node->safe_psql($database, q{SELECT idempotency.grant_access('helpdesk', 'support')});
 	is_deeply(rights($node, restored($edition, $database, 'dumped_after')),
 		rights($node, $database), "$edition: a dump from after keeps them all, with a new level");
+}
+
+for my $edition ($FROM eq '1.1' ? @EDITIONS : ())
+{
+	my $database = new_database($node, $edition, 'bare', "$INSTALL_OLD{$edition} $levels" . <<'SQL');
+SELECT format('REVOKE ALL ON FUNCTION %s FROM app', oid::regprocedure) FROM pg_proc
+ WHERE pronamespace = 'idempotency'::regnamespace AND proname ~ '^(_run_|run$|first_time_batch)' \gexec
+SQL
+
+	$node->safe_psql($database, "SET ROLE $edition; $UPDATE{$edition} SELECT idempotency.update_access()");
+	is_deeply([ grep { /^app\ (?:run|first_time_batch|http_begin)\ /x } @{ rights($node, $database) } ],
+		['app http_begin EXECUTE'], "$edition: a role that has lost all the calls of 1.1 does not get them back");
 }
 
 {
@@ -97,11 +142,11 @@ for my $edition (@EDITIONS)
 	local @ENV{qw(PGDATABASE PGOPTIONS)} = ($database, '-c role=portable');
 	$node->command_ok([ 'env', '-C', source_path(q{.}), 'sh', '-ec', doc_block('docs/install.md', "-c 'SELECT") ],
 		'the manual\'s command updates the portable edition');
-	is($node->safe_psql($database, q{SET ROLE app; SELECT key FROM idempotency.first_time_batch('s', '{k}')}),
+	is($node->safe_psql($database, q{SET ROLE app; SELECT key FROM idempotency.http_begin('s', 'k', 'POST', '/')}),
 		'k', 'and gives the new calls');
 }
 
-# What docs/citus.md had its readers do in 1.0.  It needs no Citus to take effect.
+# What docs/citus.md has had its readers do since 1.0.  It needs no Citus to take effect.
 my $database = new_database($node, 'portable', 'invoker', $INSTALL_OLD{portable} . <<'SQL');
 SELECT format('ALTER FUNCTION idempotency.%I SECURITY INVOKER', name)
   FROM unnest('{claim,_claim,verify,first_time,complete,fail,release,checkpoint,extend,recover}'::text[]) name \gexec

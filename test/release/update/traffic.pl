@@ -8,7 +8,7 @@ use IdempotencyTest qw(wait_until);
 use IPC::Run;
 use PostgreSQL::Test::Utils qw(append_to_file);
 use Test::More;
-use UpdateTest qw(start_server new_database start_waiting finish @EDITIONS %INSTALL_OLD %UPDATE $RELEASE);
+use UpdateTest qw(start_server new_database start_waiting finish @EDITIONS %INSTALL_OLD %UPDATE $FROM $RELEASE);
 
 my $node = start_server('traffic');
 my $script = $node->basedir . '/traffic.sql';
@@ -44,7 +44,7 @@ my $rows = q{
 	SELECT ctid, xmin, md5(k::text) FROM idempotency.idempotency_keys k WHERE scope = 'states' ORDER BY key;
 	SELECT ctid, xmin, * FROM idempotency.policies;
 	SELECT relname, relfilenode FROM pg_class
-	 WHERE relnamespace = 'idempotency'::regnamespace AND relkind IN ('r', 'i') ORDER BY 1};
+	 WHERE relnamespace = 'idempotency'::regnamespace AND relkind IN ('r', 'i') AND relname !~ '^_' ORDER BY 1};
 
 sub wait_for_more_charges
 {
@@ -72,8 +72,8 @@ for my $edition (@EDITIONS)
 	wait_for_more_charges($database);
 	is( $node->safe_psql($database, "SET ROLE $edition; BEGIN; $UPDATE{$edition}" . <<'SQL'),
 SELECT DISTINCT mode FROM pg_locks JOIN pg_class c ON c.oid = relation
- WHERE pid = pg_backend_pid() AND relnamespace = 'idempotency'::regnamespace AND relkind IN ('r', 'i');
-SELECT sum(seq_scan + idx_scan) FROM pg_stat_xact_user_tables WHERE schemaname = 'idempotency';
+ WHERE pid = pg_backend_pid() AND relnamespace = 'idempotency'::regnamespace AND relkind IN ('r', 'i') AND relname !~ '^_';
+SELECT sum(seq_scan + idx_scan) FROM pg_stat_xact_user_tables WHERE schemaname = 'idempotency' AND relname !~ '^_';
 COMMIT;
 SELECT idempotency.api_version() FROM idempotency.update_access();
 SQL
@@ -137,7 +137,7 @@ SQL
 	$node->safe_psql($database, $UPDATE{$edition});
 	$gate->quit;
 
-	is(finish($sessions{$_}), $calls{$_}[1], "$edition: a call begun in 1.0 ends well: $_") for sort keys %calls;
+	is(finish($sessions{$_}), $calls{$_}[1], "$edition: a call begun in $FROM ends well: $_") for sort keys %calls;
 	is(finish($waiter), 'replay', "$edition: and so does a duplicate that was waiting");
 }
 

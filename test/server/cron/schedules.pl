@@ -63,5 +63,35 @@ check_job('postgres', doc_block('docs/operations.md', 'cron.schedule('));
 $node->safe_psql('postgres', 'GRANT EXECUTE ON FUNCTION cron.schedule_in_database TO purger');
 check_job('shop', doc_block('docs/operations.md', 'cron.schedule_in_database('));
 
+# Now that the role may, the script schedules the purge by itself.
+my $jobs = 'SELECT jobname, schedule, username, command FROM cron.job';
+my $remove = doc_block('docs/editions.md', '-- remove.sql');
+
+sub run_script
+{
+	my ($role) = @_;
+
+	$node->psql('postgres', source_text('sql/portable.sql'), on_error_die => 1, stderr => \my $notices, extra_params => [ '-U', $role ]);
+	return $notices;
+}
+
+for my $before (q{}, source_text('sql/released/portable--1.1.sql'))
+{
+	as_purger($remove);
+	is($node->safe_psql('postgres', $jobs), q{}, 'removing the edition leaves no job');
+	as_purger($before);
+	like(run_script('purger'), qr/NOTICE:\s+scheduled/x, 'the script says that it schedules the purge');
+	is(run_script('purger'), q{}, 'once');
+	is($node->safe_psql('postgres', $jobs), 'idempotency-purge|* * * * *|purger|SELECT idempotency.purge(100000)', 'as its own role');
+}
+
+as_purger($remove . source_text('sql/released/portable--1.1.sql'));
+like(run_script($node->safe_psql('postgres', 'SELECT current_user')), qr/did\ not\ schedule.*purger/x,
+	'a superuser does not get a job that runs the owner\'s code');
+as_purger($remove);
+$node->safe_psql('postgres', 'REVOKE USAGE ON SCHEMA cron FROM purger');
+like(run_script('purger'), qr/did\ not\ schedule.*permission\ denied/x, 'a role that may not schedule installs all the same');
+is($node->safe_psql('postgres', $jobs), q{}, 'and neither leaves a job');
+
 $node->stop;
 done_testing();

@@ -5,6 +5,8 @@ set -euo pipefail
 
 entry_points() {
 	printf '%s\n' _PG_init Pg_magic_func idempotency_{launcher,worker}_main
+	# The scripts of 1.0 and 1.1 name this one.
+	printf '%s\n' {,pg_finfo_}idempotency_claim_support
 	sql "SELECT prefix || prosrc FROM pg_proc, unnest('{\"\",pg_finfo_}'::text[]) prefix
 	      WHERE probin LIKE '%/pg_idempotency'"
 }

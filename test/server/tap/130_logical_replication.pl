@@ -3,7 +3,7 @@ use strict;
 use warnings;
 
 use EveryState qw(add_every_state every_outcome stored_rows $OUTCOMES $TOKEN);
-use IdempotencyTest qw(start_node sqlstate wait_until);
+use IdempotencyTest qw(start_node install_edition sqlstate wait_until);
 use Test::More;
 
 my $no_purge = 'idempotency.purge_interval = 0';
@@ -72,5 +72,30 @@ is( $subscriber->safe_psql(
 		SELECT idempotency.first_time('queue', 'before'), idempotency.first_time('queue', 'after');}),
 	"1\nf|t",
 	'after the switch, tokens and records hold on the subscriber');
+
+# The publisher reuses an expired key with an UPDATE, which needs the row.
+for my $edition (qw(extension portable))
+{
+	for my $node ($publisher, $subscriber)
+	{
+		$node->safe_psql('postgres', "CREATE DATABASE $edition");
+		install_edition($node, $edition, $edition);
+	}
+	$publisher->safe_psql($edition,
+		q{SELECT idempotency.first_time('s', key, ttl => '1 us') FROM unnest('{reused,old}'::text[]) key;
+		CREATE PUBLICATION everything FOR ALL TABLES});
+	$subscriber->safe_psql($edition,
+		"CREATE SUBSCRIPTION $edition CONNECTION '${\ $publisher->connstr} dbname=$edition' PUBLICATION everything");
+	wait_until($subscriber, $edition, "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel");
+
+	my $purge = 'SELECT idempotency.needs_purging(), idempotency.purge()';
+	is($subscriber->safe_psql($edition, $purge), 'f|0', "$edition: a subscriber does not purge");
+	$publisher->safe_psql($edition, q{SELECT idempotency.first_time('s', 'reused')});
+	$publisher->wait_for_catchup($edition);
+	$subscriber->safe_psql($edition, "DROP SUBSCRIPTION $edition");
+	is($subscriber->safe_psql($edition, "SELECT idempotency.first_time('s', 'reused'); $purge"),
+		"f\nt|1", "$edition: after the switch it knows a reused key, and purges");
+	is($publisher->safe_psql($edition, "$purge; $purge"), "t|1\nt|0", "$edition: a publisher of all tables purges");
+}
 
 done_testing();

@@ -1,5 +1,5 @@
-# A statement that asks for its key again when it rechecks a row fails with
-# 40001 and takes no key, so that its retry does the work.
+# The extension sees a recheck itself, so it refuses every call that writes, whatever
+# its key.  recheck_refused has what both editions refuse.
 
 setup
 {
@@ -10,14 +10,6 @@ setup
 
     CREATE SCHEMA helpers;
     CREATE FUNCTION helpers.work(jsonb) RETURNS jsonb RETURN $1;
-    CREATE FUNCTION helpers.in_sql() RETURNS boolean LANGUAGE sql
-        AS $$ SELECT true; SELECT idempotency.first_time('s', 'k') $$;
-    CREATE FUNCTION helpers.in_plpgsql() RETURNS boolean LANGUAGE plpgsql
-        AS $$ BEGIN RETURN idempotency.first_time('s', 'k'); END $$;
-    CREATE FUNCTION helpers.nested() RETURNS boolean LANGUAGE plpgsql
-        AS $$ DECLARE r record; BEGIN FOR r IN SELECT helpers.in_plpgsql() AS new LOOP RETURN r.new; END LOOP; END $$;
-    CREATE FUNCTION helpers.claims() RETURNS boolean LANGUAGE plpgsql
-        AS $$ BEGIN RETURN (SELECT outcome = 'acquired' FROM idempotency.claim('s', 'k', NULL)); END $$;
 
     CREATE FUNCTION helpers.credit_if(condition text) RETURNS text LANGUAGE plpgsql AS $$
     BEGIN
@@ -38,73 +30,23 @@ setup       { BEGIN; UPDATE accounts SET balance = balance + 1; }
 step commit { COMMIT; }
 
 session consumer
-step update     { UPDATE accounts SET balance = balance + 5 WHERE id = 1 AND idempotency.first_time('s', 'k'); }
-step set        { UPDATE accounts SET balance = balance + 5 * idempotency.first_time('s', 'k')::integer; }
 step row_key    { UPDATE accounts SET balance = balance + 5 WHERE idempotency.first_time('s', balance::text); }
-step correlated { UPDATE accounts SET balance = balance + 5 WHERE (SELECT idempotency.first_time('s', id::text)); }
-step delete     { DELETE FROM accounts WHERE idempotency.first_time('s', 'k'); }
-step for_update { SELECT id FROM accounts WHERE idempotency.first_time('s', 'k') FOR UPDATE; }
-step join
-{
-    UPDATE accounts a SET balance = balance + 5 FROM unnest(ARRAY[1]) m
-     WHERE a.id = m AND idempotency.first_time('s', concat(a.id, m));
-}
-step merge
-{
-    DO $$ BEGIN
-        IF current_setting('server_version_num')::integer < 150000 THEN
-            PERFORM helpers.credit_if($q$idempotency.first_time('s', 'k')$q$);
-        END IF;
-        EXECUTE $q$MERGE INTO accounts a USING (VALUES (1)) m (id) ON a.id = m.id
-                   WHEN MATCHED AND idempotency.first_time('s', 'k') THEN UPDATE SET balance = balance + 5$q$;
-    END $$;
-}
-step merge_on
-{
-    DO $$ BEGIN
-        IF current_setting('server_version_num')::integer < 150000 THEN
-            PERFORM helpers.credit_if($q$idempotency.first_time('s', 'k')$q$);
-        END IF;
-        EXECUTE $q$MERGE INTO accounts a USING (VALUES (1)) m (id) ON a.id = m.id AND idempotency.first_time('s', 'k')
-                   WHEN MATCHED THEN UPDATE SET balance = balance + 5$q$;
-    END $$;
-}
-step claim      { SELECT helpers.credit_if($$(SELECT outcome = 'acquired' FROM idempotency.claim('s', id::text, NULL))$$); }
 step binary     { SELECT helpers.credit_if($$idempotency._claim('s', 'k', NULL, '') IS NOT NULL$$); }
-step batch      { SELECT helpers.credit_if($$EXISTS (SELECT FROM idempotency.first_time_batch('s', ARRAY[id::text]))$$); }
 step run        { SELECT helpers.credit_if($$(SELECT outcome = 'acquired' FROM idempotency.run('s', id::text, '1', 'helpers.work'))$$); }
 step recover    { SELECT helpers.credit_if($$(SELECT outcome = 'acquired' FROM idempotency.recover('s', 'in doubt', id * interval '1 h'))$$); }
 step import     { SELECT helpers.credit_if($$idempotency.import_key('s', 'k', NULL)$$); }
 step complete   { SELECT helpers.credit_if($$idempotency.complete('s', 'owned', tok(1)) IS NOT NULL$$); }
 step release    { SELECT helpers.credit_if($$idempotency.release('s', 'owned', tok(1)) IS NOT NULL$$); }
-step in_sql     { UPDATE accounts SET balance = balance + 5 WHERE helpers.in_sql(); }
-step in_plpgsql { UPDATE accounts SET balance = balance + 5 WHERE helpers.in_plpgsql(); }
-step nested     { SELECT helpers.credit_if('helpers.nested()'); }
-step claims     { UPDATE accounts SET balance = balance + 5 WHERE helpers.claims(); }
 step look
 {
     SELECT balance, ARRAY(SELECT concat_ws(' ', key, state, attempt) FROM idempotency.idempotency_keys ORDER BY key) AS keys
       FROM accounts;
 }
 
-permutation update commit look update update look
-permutation set commit look
 permutation row_key commit look
-permutation correlated commit look
-permutation delete commit look
-permutation for_update commit look
-permutation join commit look
-permutation merge commit look
-permutation merge_on commit look
-permutation claim commit look
 permutation binary commit look
-permutation batch commit look
 permutation run commit look
 permutation recover commit look
 permutation import commit look
 permutation complete commit look
 permutation release commit look
-permutation in_sql commit look
-permutation in_plpgsql commit look
-permutation nested commit look
-permutation claims commit look

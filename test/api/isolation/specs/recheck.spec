@@ -1,6 +1,6 @@
 # Under READ COMMITTED, a statement evaluates a row again if another transaction
 # has changed it.  In these forms the key is still asked for once, and the 5 is
-# added once.  extension_recheck has the other forms.
+# added once.  recheck_refused has the other forms.
 
 setup
 {

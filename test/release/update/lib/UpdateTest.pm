@@ -1,5 +1,5 @@
-# What the tests of an update share: databases of either release, and ways to
-# compare them.
+# What the tests of an update share: databases of an old release or of this one,
+# and ways to compare them.  FROM names the old one, by default the latest.
 package UpdateTest;
 
 use strict;
@@ -12,16 +12,18 @@ use PostgreSQL::Test::Utils qw(append_to_file slurp_file);
 
 our @EXPORT_OK = qw(
   start_server new_database catalog rights start_waiting finish
-  @EDITIONS %INSTALL_OLD %INSTALL %UPDATE $RELEASE);
+  @EDITIONS %INSTALL_OLD %INSTALL %UPDATE $FROM $RELEASE);
 
 our @EDITIONS = qw(extension portable);
 our ($RELEASE) = slurp_file(source_path('extension/pg_idempotency.control')) =~ /default_version\ =\ '(.*)'/x;
 
+our $FROM = $ENV{FROM} // (map { /--([\d.]+)[.]sql\z/x } glob source_path('sql/released/portable--*'))[-1];
+
 my $portable = "SET client_min_messages = warning;\n" . slurp_file(source_path('sql/portable.sql'));
 
 our %INSTALL_OLD = (
-	extension => q{CREATE EXTENSION pg_idempotency VERSION '1.0';},
-	portable => slurp_file(source_path('sql/released/portable--1.0.sql')));
+	extension => "CREATE EXTENSION pg_idempotency VERSION '$FROM';",
+	portable => slurp_file(source_path("sql/released/portable--$FROM.sql")));
 our %INSTALL = (extension => 'CREATE EXTENSION pg_idempotency;', portable => $portable);
 our %UPDATE = (extension => 'ALTER EXTENSION pg_idempotency UPDATE;', portable => $portable);
 
