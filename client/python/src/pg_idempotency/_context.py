@@ -158,8 +158,7 @@ class Borrower:
             self.active = self.dirty = False
             await resolve(self.dbapi.commit() if commit else self.dbapi.rollback())
         elif self.active and self.context.transaction:
-            # As in any transaction, a commit after an error is a rollback.
-            sql = self.context.transaction.settle(self, commit and not self.failed)
+            sql = self.context.transaction.settle(self, commit)
             self.mark, self.active, self.dirty, self.failed = None, False, False, False
             if sql:
                 await self.run(lambda: self.send(sql))

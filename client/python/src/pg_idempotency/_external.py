@@ -78,6 +78,7 @@ async def _attempt(
             try:
                 response = await work(attempt)
             except Exception:
+                await lease.stop()
                 if lease.released or values.get("takeover"):
                     try:
                         await lease.settle(RELEASE.bind(values))

@@ -61,6 +61,8 @@ class Transaction:
     broken: str | None = None
     #: Whether the connection came with writes of the work's, older than our savepoint.
     dirty = False
+    #: Whether the work's last statement failed in the server, which asyncpg does not remember.
+    aborted = False
     #: Whether it holds writes that the work has asked to roll back, so that it must not commit.
     tangled = False
     #: Whether the server has our transaction, or savepoint, open.
@@ -113,7 +115,9 @@ class Transaction:
         try:
             return await self.driver.prepare(level, single)
         except Exception as error:
-            raise await self._explain(error, commits=False) from error
+            if (explained := await self._explain(error, commits=False)) is error:
+                raise
+            raise explained from error
 
     def _closing(self) -> str:
         return f"RELEASE {self._savepoint()}" if self.joined else "COMMIT"
@@ -209,8 +213,7 @@ class Transaction:
             try:
                 if keep:
                     self.check()
-                    if self.driver.state() == "failed":
-                        raise TransactionEndedError(ABORTED)
+                    self._check_not_aborted()
                     if self.tangled:
                         raise TransactionEndedError(TANGLED)
                     await self.connection.end_work(self.context, True)
@@ -246,15 +249,21 @@ class Transaction:
             self.broken = self.broken or ENDED
             raise TransactionEndedError(self.broken)
 
+    def _check_not_aborted(self) -> None:
+        if self.aborted or self.driver.state() == "failed":
+            raise TransactionEndedError(ABORTED)
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Is held around each statement of the work's."""
         try:
             yield
         except Exception as error:
+            self.aborted |= sqlstate_of(error) is not None
             if sqlstate_of(error) == "25P02":
                 raise TransactionEndedError(ABORTED) from error
             raise
+        self.aborted = False
         self.check()
 
     def note(self, borrower: Borrower | None, is_write: bool) -> str | None:
@@ -277,6 +286,7 @@ class Transaction:
         """What to send for a borrower's commit or rollback."""
         if commit:
             self.check()
+            self._check_not_aborted()
         elif self.broken or not self.working or self.driver.state() in ("idle", "closed"):
             return None
         elif borrower.dirty:

@@ -105,6 +105,20 @@ async def test_a_rollback_after_an_error_lets_the_work_go_on(client, shop, seen)
 
 
 @any_pool
+async def test_a_commit_after_an_ignored_error_is_not_a_success(client, shop, seen):
+    async def work(_):
+        user = await shop.take()
+        await shop.write(user)
+        with contextlib.suppress(psycopg.Error, exc.DBAPIError):
+            await shop.run(user, "SELECT 1 / 0")
+        await done(user.commit())
+
+    with pytest.raises(TransactionEndedError, match="aborted"):
+        await client.once(await shop.open(), work=work)
+    assert seen.state == (0, None)
+
+
+@any_pool
 async def test_no_interleaving_loses_or_keeps_the_wrong_write(client, shop, seen):
     """A call either commits just what its users committed, or raises and commits nothing."""
     rng, pool, expected, refused = random.Random(23), await shop.open(), 0, 0

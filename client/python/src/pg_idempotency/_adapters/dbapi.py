@@ -41,12 +41,16 @@ class _DbApi(Driver):
 
     async def prepare(self, isolation: str | None, single: bool) -> list[str]:
         if self.state() == "idle" and self.dbapi.autocommit:
-            self.dbapi.autocommit, self.changed = False, True
+            self._set_autocommit(False)
+            self.changed = True
         return [f"SET TRANSACTION ISOLATION LEVEL {isolation}" if isolation else ""]
 
     async def restore(self) -> None:
         if self.changed:
-            self.dbapi.autocommit = True
+            self._set_autocommit(True)
+
+    def _set_autocommit(self, value: bool) -> None:
+        self.dbapi.autocommit = value
 
     async def send(self, statements: Sequence[str | Query]) -> list[Row]:
         rows: list[Row] = await self.bridge(lambda: self._send(statements))
@@ -114,6 +118,9 @@ class Asyncpg(_DbApi):
         if self.raw.is_closed():
             return "closed"
         return "open" if self.raw.is_in_transaction() else "idle"
+
+    def _set_autocommit(self, value: bool) -> None:
+        self.dbapi.set_isolation_level("autocommit" if value else None)
 
     def _merge(self, statements: Sequence[str | Query]) -> list[str | tuple[str, Any]]:
         return [

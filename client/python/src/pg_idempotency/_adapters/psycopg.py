@@ -115,10 +115,16 @@ class Psycopg(Driver):
             else:
                 with raw.pipeline():
                     cursor = await self._execute(statements)
-        except Exception as error:
-            if sqlstate_of(error) == NO_SUCH_STATEMENT:
+        except BaseException as error:
+            # Left in mid-pipeline, the connection would read another's replies.
+            if not raw.closed and raw.info.pipeline_status:
+                await self.close()
+            # If the replies come apart, psycopg raises for a statement that was only skipped.
+            skipped = isinstance(error, psycopg.errors.PipelineAborted)
+            cause = (skipped and error.__context__) or error
+            if sqlstate_of(cause) == NO_SUCH_STATEMENT:
                 facts.direct, raw.prepare_threshold = False, None
-            raise
+            raise cause from cause.__cause__
         self.unreplicated = facts.unreplicated
         return await resolve(cursor.fetchall()) if cursor else []
 
