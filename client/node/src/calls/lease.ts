@@ -166,22 +166,16 @@ export class Lease {
   private async begin(): Promise<Transaction> {
     if (this.over) throw new TransactionStateError('the attempt has ended, so it can begin no transaction');
     const { isolation, poolTimeoutMs } = this.options;
-    // A client of the application's own serves one call at a time.
-    if (!isPool(this.db)) await this.endRenewal();
     const transaction = (this.transaction = await CallTransaction.on(this.db, { isolation, poolTimeoutMs, apart: true }));
 
     // A renewal would wait for this transaction, or fail it with 40001.  From here on the row's lock protects the key.
-    await this.endRenewal();
+    this.stopRenewing();
+    await this.renewal;
     await transaction.begin([this.extend]).catch(async (error: unknown) => {
       this.transaction = undefined;
       await transaction.fail(error).finally(() => void transaction.release());
     });
     return (this.context.work = transaction.startWork()).tx;
-  }
-
-  private async endRenewal(): Promise<void> {
-    this.stopRenewing();
-    await this.renewal;
   }
 
   private send(...calls: Call[]): Promise<Row[]> {
@@ -206,7 +200,6 @@ export class Lease {
   /** The work has happened and the token is good on any connection, so a lost one is no reason to give up. */
   private async settle(call: Call): Promise<Row | undefined> {
     const pauses = isPool(this.db) ? [...SETTLE_PAUSES_MS] : [];
-    if (!isPool(this.db)) await this.renewal;
     for (;;) {
       try {
         return (await this.send(call))[0];

@@ -21,6 +21,12 @@ export interface BorrowOptions {
    * @internal
    */
   apart?: true | 'urgent';
+  /**
+   * For one that runs no work, so that another call on the same client can wait for it.
+   *
+   * @internal
+   */
+  brief?: true;
 }
 
 export interface Borrowed {
@@ -33,8 +39,8 @@ export interface Borrowed {
   readonly release: (undone: boolean) => void;
 }
 
-/** The application's own connections that one of our calls is using. */
-const inUse = new WeakSet<Connection>();
+/** The application's own connections that one of our calls is using, each with its end if that is near. */
+const inUse = new WeakMap<Connection, Promise<void> | undefined>();
 
 async function fromWork(work: Work): Promise<Borrowed> {
   const { connection, done } = await work.lend();
@@ -55,7 +61,7 @@ async function fromPool(pool: Pool, options: BorrowOptions): Promise<Borrowed> {
   return to.open ? fromWork(to) : to.ended().then(() => fromPool(pool, options));
 }
 
-async function fromClient(client: Partial<Client>): Promise<Connection> {
+function fromClient(client: Partial<Client>): Connection {
   if (typeof client.query !== 'function' || !client.connection) {
     throw new InvalidArgumentError('the first argument must be a pool or client of pg (not pg.native), or an open transaction of Knex, Kysely or Drizzle');
   }
@@ -63,24 +69,33 @@ async function fromClient(client: Partial<Client>): Promise<Connection> {
   if (stream instanceof Socket && stream.pending && !stream.connecting && !stream.destroyed) {
     throw new InvalidArgumentError('the client is not connected: call client.connect() first');
   }
-  const connection = connectionOf(client as Client);
-  // The application may have sent a BEGIN without waiting for it.
-  if (!inUse.has(connection)) await connection.send([]);
-  return connection;
+  return connectionOf(client as Client);
 }
 
-async function fromOther(db: unknown): Promise<Borrowed> {
+async function fromOther(db: unknown, { brief }: BorrowOptions): Promise<Borrowed> {
   const { client = {}, connection: foreign } = await unwrap(db);
   const work = workOf.get(client);
   if (work) return fromWork(work);
 
-  const connection = foreign ?? (await fromClient(client));
+  const connection = foreign ?? fromClient(client);
+  while (inUse.get(connection)) await inUse.get(connection);
   if (inUse.has(connection)) throw new TransactionStateError('the connection is in use by another call: wait for that, or inside its work pass tx');
-  inUse.add(connection);
-  return { connection, release: () => inUse.delete(connection) };
+
+  let wake: (() => void) | undefined;
+  inUse.set(connection, brief && new Promise((resolve) => (wake = resolve)));
+  const release = () => {
+    inUse.delete(connection);
+    wake?.();
+  };
+  // The application may have sent a BEGIN without waiting for it.
+  await connection.send([]).catch((error: unknown) => {
+    release();
+    throw error;
+  });
+  return { connection, release };
 }
 
 /** Returns a connection whose status is known. */
 export function borrow(db: Database, options: BorrowOptions): Promise<Borrowed> {
-  return isPool(db) ? fromPool(db, options) : fromOther(db);
+  return isPool(db) ? fromPool(db, options) : fromOther(db, options);
 }

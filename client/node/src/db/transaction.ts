@@ -175,5 +175,5 @@ export async function transact<T>(db: Database, options: TransactionOptions, bod
 
 /** Commits `calls` by themselves.  At this level, no change since the snapshot can fail them. */
 export function autocommit(db: Database, calls: Call[], { poolTimeoutMs, apart = true }: BorrowOptions = {}): Promise<Row[]> {
-  return transact(db, { isolation: 'read committed', poolTimeoutMs, apart }, (transaction) => transaction.commit(calls));
+  return transact(db, { isolation: 'read committed', poolTimeoutMs, apart, brief: true }, (transaction) => transaction.commit(calls));
 }

@@ -45,9 +45,15 @@ function within<T>(work: Promise<T>, timeoutMs: number, spentMs = 0): Promise<T>
 }
 
 /** What a reply comes to.  A handler that threw has not succeeded, whatever the error handler answers. */
-function verdict({ status: sent, thrown }: Reply, { override }: Idempotency) {
-  const status = thrown && sent < 400 ? 500 : sent;
-  return { status, override, undo: override === 'release' || status >= 500 || (status >= 400 && !override?.startsWith('keep')) };
+function verdict(reply: Reply, { override }: Idempotency) {
+  const status = reply.thrown && reply.status < 400 ? 500 : reply.status;
+  return {
+    response: { status, headers: reply.headers, body: reply.partial || override?.endsWith('withhold') ? null : reply.body },
+    override,
+    /** Whether the server is sure to store it, so that COMMIT can go with it. */
+    certain: status < 300 && override === null,
+    undo: override === 'release' || status >= 500 || (status >= 400 && !override?.startsWith('keep')),
+  };
 }
 
 async function claimAndHandle(transaction: CallTransaction, scope: string, values: Value[], handler: Handler) {
@@ -59,36 +65,33 @@ async function claimAndHandle(transaction: CallTransaction, scope: string, value
   const idempotency = new Idempotency(scope, String(row[KEY]), context);
   const reply = await contexts.run(context, handler, idempotency, Number(row[LIMIT]));
   if (!reply) throw new Refusal('try_again');
-  if (reply.partial) return { row, reply, ...verdict(reply, idempotency), undo: true };
+  if (reply.partial) throw new TooLargeError(`the response is larger than idempotency.max_result_size, ${String(row[LIMIT])} bytes`);
 
-  const fate = verdict(reply, idempotency);
-  await work.close(fate.undo);
-  return { row, reply, ...fate };
+  const { response, override, certain, undo } = verdict(reply, idempotency);
+  await work.close(undo);
+  const finish = httpFinish({ scope, key: idempotency.key, token: row[TOKEN], mode: 'transaction', override, started: true }, response);
+  return { reply, certain, calls: undo ? [...UNDO, finish] : [finish] };
 }
 
 export function inTransaction<Request>(settings: Settings<Request>, scope: string, values: Value[], handler: Handler): Served {
   return transact(settings.pool, settings, async (transaction) => {
-    const handled = await within(claimAndHandle(transaction, scope, values, handler), settings.timeoutMs).catch(async (error: unknown) => {
+    try {
+      const handled = await within(claimAndHandle(transaction, scope, values, handler), settings.timeoutMs);
+      if (Array.isArray(handled)) {
+        transaction.leave();
+        return handled;
+      }
+      const { reply, certain, calls } = handled;
+      if (certain) await transaction.commit(calls);
+      else if ((await transaction.connection.send(calls))[0]?.[0] === 'stored') await transaction.commit();
+      else await transaction.rollback();
+      return reply;
+    } catch (error) {
+      if (error instanceof TooLargeError && transaction.work) throw new Refusal('response_too_large', { cause: error });
       if (!(error instanceof Timeout)) throw error;
       await transaction.interrupt(error);
       throw new Refusal('try_again', { cause: error });
-    });
-    if (Array.isArray(handled)) {
-      transaction.leave();
-      return handled;
     }
-
-    const { row, reply, status, override, undo } = handled;
-    const finish = httpFinish({ scope, key: String(row[KEY]), token: String(row[TOKEN]), mode: 'transaction', override, started: true }, { ...reply, status });
-    try {
-      if (reply.partial) throw new TooLargeError(`the response is larger than idempotency.max_result_size, ${String(row[LIMIT])} bytes`);
-      if (status < 300 && override === null) await transaction.commit([finish]);
-      else if ((await transaction.connection.send(undo ? [...UNDO, finish] : [finish]))[0]?.[0] === 'stored') await transaction.commit();
-      else await transaction.rollback();
-    } catch (error) {
-      throw error instanceof TooLargeError ? new Refusal('response_too_large', { cause: error }) : error;
-    }
-    return reply;
   }, false);
 }
 
@@ -111,9 +114,8 @@ export async function external<Request>(settings: Settings<Request>, scope: stri
     if (spentMs < timeoutMs) reply = await within(lease.run(() => handler(idempotency, Number(row[LIMIT]))), timeoutMs, spentMs);
     if (reply) {
       if (reply.partial || reply.body.length > Number(row[LIMIT])) idempotency.withhold();
-      const { status, override, undo } = verdict(reply, idempotency);
-      const body = override?.endsWith('withhold') || reply.partial ? null : reply.body;
-      await lease.store(finish({ ...reply, status, body }, override), status < 300 && override === null ? true : !undo && (([fate]) => fate === 'stored'));
+      const { response, override, certain, undo } = verdict(reply, idempotency);
+      await lease.store(finish(response, override), certain || (!undo && (([fate]) => fate === 'stored')));
       return reply;
     }
     await lease.store(finish({ status: 503, headers: {}, body: null }, 'release'), false);

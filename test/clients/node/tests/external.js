@@ -53,6 +53,17 @@ describe('onceExternal', () => {
     });
   }
 
+  it('shares one client among calls, renewals and checkpoints', async (t) => {
+    const client = await connect(t);
+    const requests = [fresh({ leaseMs: 30 }), fresh({ leaseMs: 30 })];
+    await Promise.all(requests.map((request) => onceExternal(client, request, async ({ saveCheckpoint }) => {
+      await Promise.all([saveCheckpoint(1), saveCheckpoint(2), renewed(request)]);
+    })));
+    const last = fresh({ leaseMs: 30 });
+    await onceExternal(client, last, ({ begin }) => renewed(last).then(begin).then(paying(last)));
+    for (const request of [...requests, last]) await committed(request, request === last ? 1 : 0, 'completed');
+  });
+
   it('renews many leases on a few connections', async () => {
     const single = newPool({ max: 1 });
     const requests = Array.from({ length: 30 }, () => fresh({ leaseMs: 900 }));

@@ -10,20 +10,23 @@ const HEADER_SETTERS = ['setHeader', 'appendHeader', 'removeHeader'] as const;
 
 /** The arrays are copied, because appendHeader changes them in place. */
 function headersOf(response: ServerResponse): Headers {
-  const headers: Headers = { ...response.getHeaders() };
-  for (const [name, value] of Object.entries(headers)) {
-    if (Array.isArray(value)) headers[name] = [...value];
+  const headers: Headers = {};
+  for (const name of response.getHeaderNames()) {
+    const value = response.getHeader(name);
+    headers[name] = Array.isArray(value) ? [...value] : value;
   }
   return headers;
+}
+
+function differ(a: Headers[string], b: Headers[string]): boolean {
+  return a !== b && !(Array.isArray(a) && JSON.stringify(a) === JSON.stringify(b));
 }
 
 /** The headers of `after` that differ from `before`, and as `undefined` those that it lacks. */
 function changes(before: Headers, after: Headers): Headers {
   const changed: Headers = {};
-  for (const name of Object.keys({ ...before, ...after })) {
-    const [was, is] = [before[name], after[name]];
-    if (was !== is && !(Array.isArray(was) && JSON.stringify(was) === JSON.stringify(is))) changed[name] = is;
-  }
+  for (const name in before) if (!(name in after)) changed[name] = undefined;
+  for (const name in after) if (differ(before[name], after[name])) changed[name] = after[name];
   return changed;
 }
 
@@ -88,7 +91,11 @@ export class Capture {
     const { response, outer } = this;
     const methods = response as unknown as Methods;
     const hasBody = status !== 204 && status !== 304;
-    const framing = partial ? {} : { 'content-length': hasBody ? body.length : undefined, 'transfer-encoding': undefined, trailer: undefined };
+    const wanted = Object.assign({}, this.outerHeaders, headers);
+    if (!partial) {
+      wanted['content-length'] = hasBody ? String(body.length) : undefined;
+      wanted['transfer-encoding'] = wanted.trailer = undefined;
+    }
 
     if (this.started) {
       if (this.state !== 'buffering') Reflect.deleteProperty(response, this.state === 'paused' ? 'headersSent' : 'writableEnded');
@@ -96,7 +103,7 @@ export class Capture {
       response.statusMessage = '';
     }
     this.state = 'over';
-    for (const [name, value] of Object.entries(changes(response.getHeaders(), { ...this.outerHeaders, ...headers, ...framing }))) {
+    for (const [name, value] of Object.entries(changes(headersOf(response), wanted))) {
       if (value === undefined) response.removeHeader(name);
       else response.setHeader(name, value);
     }
