@@ -24,11 +24,7 @@ static bool uses_ours;	 /* the first key reached idempotency_keys */
 static const char *
 new_key(void)
 {
-	char key[PGIDEM_UUID_SIZE];
-
-	if (pgidem_uuid4(key) != PGIDEM_OK)
-		quit(TROUBLE, "the system gave no random bytes for a key");
-	return keys[key_count++] = format("%s", key);
+	return keys[key_count++] = random_key();
 }
 
 static Exchange *
@@ -236,7 +232,7 @@ park_for(const char *name, const char *key, Parked *parked)
 	if (trouble != NULL)
 		report(
 			UNKNOWN, name, trouble,
-			"Stop other traffic to the table, and use --data that may be sent under several keys.");
+			"Stop other traffic to the table. If a value in --data must be unique, put {{key}} in it.");
 	return trouble == NULL;
 }
 

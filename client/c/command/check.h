@@ -24,6 +24,7 @@ typedef struct Exchange
 double now(void);
 int timeout_seconds(void);
 const char *prepare_requests(const char *url);
+const char *random_key(void);
 Exchange *start_request(const char *key, const char *body);
 void let_requests_run(double seconds);
 Exchange *await_answer(Exchange *exchange);

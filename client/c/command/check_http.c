@@ -142,6 +142,37 @@ digest_body(char *bytes, size_t size, size_t count, void *arg)
 	return size * count;
 }
 
+const char *
+random_key(void)
+{
+	char key[PGIDEM_UUID_SIZE];
+
+	if (pgidem_uuid4(key) != PGIDEM_OK)
+		quit(TROUBLE, "the system gave no random bytes for a key");
+	return format("%s", key);
+}
+
+/* Puts the key in a body that needs a unique value, such as an order's number.
+ */
+static const char *
+fill_in(const char *body, const char *key)
+{
+	static const char mark[] = "{{key}}";
+	char *filled =
+		allocate(strlen(body) / strlen(mark) * strlen(key) + strlen(body) + 1);
+	char *out = filled;
+
+	while (*body != '\0')
+		if (strncmp(body, mark, strlen(mark)) == 0)
+		{
+			out = stpcpy(out, key);
+			body += strlen(mark);
+		}
+		else
+			*out++ = *body++;
+	return filled;
+}
+
 /* With a NULL key, the request has no such header. */
 Exchange *
 start_request(const char *key, const char *body)
@@ -151,6 +182,7 @@ start_request(const char *key, const char *body)
 
 	exchange->digest = FNV_OFFSET;
 	add_headers(exchange, key);
+	body = fill_in(body, key ? key : random_key());
 	if (curl == NULL || curl_easy_setopt(curl, CURLOPT_URL, address) ||
 		curl_easy_setopt(curl, CURLOPT_PROXY, "") ||
 		curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, 1L) ||

@@ -48,6 +48,8 @@ test_routes() {
 test_more_routes() {
 	gives /waits 'exit 0' --timeout 12
 	gives /transaction 'exit 0' -X put --key-header X-Request-Key --other-data 'not JSON'
+	gives /unique 'two at once unknown, exit 2'
+	is "$(verdicts check "$url/unique" --table effects --data '{"order": "{{key}}"}' --yes)" 'exit 0' '  until it has {{key}}'
 	gives /own-table 'expiry skipped, exit 0'
 	gives /own-table/second-pool 'key and write skipped, crash failed, expiry skipped, exit 1'
 	gives /no-fingerprint 'other payload failed, exit 1'

@@ -72,6 +72,8 @@ work(pgidem *db, pgidem_result *claim, void *arg)
 	PGconn *conn =
 		is_at(request, "/second-pool") ? request->second : pgidem_conn(db);
 
+	if (is_at(request, "/unique"))
+		execute(conn, "INSERT INTO own_keys VALUES ($2, $1)", request);
 	if (is_at(request, "/stranger"))
 		let_stranger_in(request);
 	pgidem_respond(claim,
