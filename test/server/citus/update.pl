@@ -1,4 +1,4 @@
-# The update of a distributed database from 1.0, as docs/citus.md has it.
+# The update of a distributed database from an old release, as docs/citus.md has it.
 use strict;
 use warnings;
 
@@ -9,7 +9,7 @@ use CitusTest qw(citus_is_installed run_as set_up_keys start_citus start_cluster
 use IdempotencyTest qw(sqlstate);
 use PortableTest qw(doc_block);
 use Test::More;
-use UpdateTest qw(finish rights start_waiting $RELEASE %UPDATE);
+use UpdateTest qw(finish rights start_waiting $FROM $RELEASE %UPDATE);
 
 plan skip_all => 'Citus is not installed in this PostgreSQL, so nothing was tested on it'
   if !citus_is_installed();
@@ -32,7 +32,7 @@ sub functions
 sub rights_on
 {
 	my ($node) = @_;
-	return [ grep { !/\ _levels[.]/x } @{ rights($node, 'postgres') } ];
+	return [ grep { !/\ _(?:levels|releases)[.]|\ _(?:tally|purges)\ /x } @{ rights($node, 'postgres') } ];
 }
 
 sub pay
@@ -44,7 +44,7 @@ sub pay
 		COMMIT; SELECT outcome, result FROM claim('$scope', '$id', NULL);};
 }
 
-set_up_keys($coordinator, '1.0');
+set_up_keys($coordinator, $FROM);
 run_as($coordinator, 'app', pay('a', 1) . "SELECT claim('b', 'running', NULL, lease => '1 h', token => $token);
 	SELECT claim('c', 'silent', NULL, lease => '1 us')");
 my @old = map { functions($_) } @nodes;
@@ -83,17 +83,18 @@ is(run_as($coordinator, 'app', "SELECT complete('b', 'running', $token); SELECT 
 	"\nreplay", 'an attempt from before finishes');
 is(run_as($coordinator, 'owner', 'SELECT key FROM in_doubt; SELECT key, attempt FROM recover_next()'),
 	"silent\nsilent|2", 'a key in doubt from before is recovered');
-is(sqlstate($coordinator, 'postgres', q{SET ROLE app; SELECT first_time_batch('a', '{k}')}),
-	'42501', 'first_time_batch waits for the last steps');
-is(sqlstate($coordinator, 'postgres', q{SET ROLE app; SELECT run('a', 'k', '1', 'pay')}), '42501', 'and so does run');
+is(sqlstate($coordinator, 'postgres', q{SET ROLE app; SELECT http_begin('a', 'k', 'POST', '/')}),
+	'42501', 'a new call waits for the last steps');
 
 run_as($coordinator, 'owner', 'SELECT update_access();' . doc_block('docs/citus.md', 'SECURITY INVOKER') . doc_block('docs/citus.md', 'grant_access'));
 run_as($coordinator, 'owner', q{CREATE FUNCTION pay(id jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 	BEGIN INSERT INTO payments VALUES ('a', id::bigint, 10); RETURN id; END $$});
 
 push @nodes, start_citus('latecomer', $conf);
-$coordinator->safe_psql('postgres', doc_block('docs/citus.md', 'citus_add_node'),
-	extra_params => [ '--set=host=127.0.0.1', '--set=port=' . $nodes[-1]->port ]);
+$coordinator->safe_psql('postgres', sprintf q{SELECT citus_add_node('127.0.0.1', %d)}, $nodes[-1]->port);
+is(sqlstate($nodes[-1], 'postgres', "SET ROLE app; SELECT $_"), '42501', "a new node refuses $_ until it is repaired")
+  for q{forget('a', '1')}, q{inspect('a', '1')}, q{claim('a', '1', NULL)};
+run_as($coordinator, 'owner', $UPDATE{portable});
 
 for my $node (@nodes)
 {
@@ -103,6 +104,16 @@ for my $node (@nodes)
 	is( run_as($node, 'app', "BEGIN; SELECT key FROM first_time_batch('a', '{$name}');
 			SELECT outcome, result FROM run('a', '$id', '$id', 'pay'); COMMIT"),
 		"$name\nacquired|$id", "$name: the new calls share a transaction with the work");
+	$id++;
+	is( run_as($node, 'app', qq{BEGIN; SELECT token FROM http_begin('a', 'http-$id', 'POST', '/') \\gset
+			INSERT INTO payments VALUES ('a', $id, 10);
+			SELECT http_finish('a', 'http-$id', :'token', 'transaction', 201); COMMIT;
+			SELECT outcome FROM http_begin('a', 'http-$id', 'POST', '/', operation => 'pay');
+			SELECT http_finish('a', key, token, 'external', 429, started => false) FROM http_begin('a', 'limited', 'POST', '/')}),
+		"stored\nreplay\nfree", "$name: and so does an HTTP request");
+	is( run_as($node, 'owner', qq{SELECT first_time('$name', 'k'); SELECT erase_scope('$name');
+			SELECT key, erased FROM list_keys('$name'); SELECT needs_purging(), purge(), metrics() <> ''}),
+		"t\n1\nk|t\nt|0|t", "$name: the operator's calls work");
 	next if $node == $coordinator;
 	is_deeply(functions($node), functions($coordinator), "$name has the coordinator's functions");
 	is_deeply(rights_on($node), rights_on($coordinator), "$name has its rights");

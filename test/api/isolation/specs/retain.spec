@@ -10,7 +10,7 @@ step expired    { CALL arrange('expired'); }
 step begin      { BEGIN; }
 step claim      { SELECT claim(1); }
 step claim_new  { SELECT claim(1, key => 'new'); }
-step once       { SELECT idempotency.first_time('s', 'k'), idempotency.first_time('s', 'newer'); }
+step once       { SELECT idempotency.first_time('s', 'k', ttl => '24 h'), idempotency.first_time('s', 'newer', ttl => '24 h'); }
 step complete   { SELECT idempotency.complete('s', 'k', tok(0), '"new"'); }
 step purge      { SELECT idempotency.purge(); }
 step commit     { COMMIT; }
@@ -23,7 +23,7 @@ step retain     { SELECT idempotency.retain('', '100 h'); }
 step o_commit   { COMMIT; }
 
 session other
-step finished   { SELECT idempotency.first_time('s', 'finished'); }
+step finished   { SELECT idempotency.first_time('s', 'finished', ttl => '24 h'); }
 step lock       { BEGIN; SELECT key FROM idempotency.idempotency_keys WHERE key = 'finished' FOR UPDATE; }
 step longer     { BEGIN; SELECT idempotency.retain('', '200 h'); }
 step unlock     { COMMIT; }

@@ -56,14 +56,14 @@ sub run_as
 }
 
 # Follows the page as the role "owner", who is no superuser, for the role "app".
-# With a release of '1.0', it installs that, and leaves out the calls it lacks.
+# Given an old release, it installs that, and leaves out the calls it lacks.
 sub set_up_keys
 {
 	my ($coordinator, $release) = @_;
-	my $script = $release ? "test/release/$release/portable.sql" : 'sql/portable.sql';
+	my $script = $release ? "sql/released/portable--$release.sql" : 'sql/portable.sql';
 	my $invokers = doc_block('docs/citus.md', 'SECURITY INVOKER');
 
-	$invokers =~ s/\|\|\s+'.*?'//x if $release;
+	$invokers =~ s/\ name\ \\gexec/ name WHERE to_regproc('idempotency.' || name) IS NOT NULL \\gexec/x if $release;
 	$coordinator->safe_psql(
 		'postgres', 'CREATE ROLE owner LOGIN; CREATE ROLE app LOGIN;
 		GRANT CREATE ON DATABASE postgres TO owner; GRANT CREATE ON SCHEMA public TO owner');
