@@ -135,7 +135,7 @@ async def once_external(
         response = await call(db.is_async, work, attempt)
         return Response() if response is None else response
 
-    [row] = await claim_alone(db, claim, pool_timeout)
+    [row] = await claim_alone(db, claim, pool_timeout, again=claim)
     purge_soon(db, purge)
     answer = answer_from(row[:6])
     if answer.outcome == "acquired":
@@ -176,7 +176,8 @@ async def first_time_external(
         await call(db.is_async, work, attempt)
         return Response()
 
-    [row] = await claim_alone(db, _CLAIM_MESSAGE.bind(values | request), pool_timeout)
+    claim = _CLAIM_MESSAGE.bind(values | request)
+    [row] = await claim_alone(db, claim, pool_timeout, again=claim)
     purge_soon(db, purge)
     outcome, state = row[:2]
     if outcome == "acquired" and (await _attempt(db, values, row[6:], respond))[1]:
@@ -232,9 +233,7 @@ async def reconcile(
     query = _RECOVER_NEXT.bind({"operation": operation, "lease": lease})
     done: dict[tuple[str, str], Reconciled] = {}
     # One at a time, so that no key's lease runs out while it waits its turn.
-    while len(done) < max_keys and (
-        rows := await claim_alone(db, query, pool_timeout, resend=False)
-    ):
+    while len(done) < max_keys and (rows := await claim_alone(db, query, pool_timeout, again=None)):
         scope, key, _, subject, erased = rows[0][:5]
         if (scope, key) in done:  # an unsettled key comes back behind all the others
             break

@@ -46,10 +46,13 @@ async def claim_alone(
     source: Source,
     query: Query,
     pool_timeout: timedelta | None,
+    again: Query | None,
     watch: Callable[[Transaction], None] = lambda _: None,
-    resend: bool = True,
 ) -> list[Row]:
-    """Sends a claim that must commit by itself.  `watch` is told of each transaction."""
+    """Sends a claim that must commit by itself, and `again` if its reply is lost.
+
+    `watch` is told of the first one's transaction.
+    """
     reserve = shared_by(source).reserve
 
     async def body(transaction: Transaction, *first: str) -> list[Row]:
@@ -66,9 +69,9 @@ async def claim_alone(
             return await reserve.run(lambda it: body(it, LOCK_TIMEOUT))
         return await transact(source, body, pool_timeout)
     except OutcomeUnknownError as first:
-        if resend:
+        if again:
             with suppress(ConnectionLostError):
-                return await reserve.run(lambda it: body(it, LOCK_TIMEOUT))
+                return await reserve.send(again)
         raise first from first.__cause__
 
 

@@ -359,6 +359,7 @@ class Transaction:
             if self.outer:
                 users, lender = self.outer.savepoints[-1], self.connection.lender
                 users[lender] = self.committed or users.get(lender, False)
+                self.outer.aborted &= not self.connection.undone
             if self.outer and self.outer.holds:
                 _holders[key] = self.outer
             else:

@@ -44,6 +44,10 @@ class _Answered(Exception):
     """The request has its answer, so the endpoint does not run and its dependencies roll back."""
 
 
+async def _nobody() -> None:
+    return None
+
+
 @dataclass(eq=False)
 class idempotent(Options):
     """Runs an endpoint once for each Idempotency-Key, and replays its response.
@@ -54,12 +58,17 @@ class idempotent(Options):
     #: An Engine or AsyncEngine of SQLAlchemy, or a pool of psycopg.
     pool: object
     _: KW_ONLY
+    scope: Any
+    subject: Any = None
     pool_timeout: timedelta = timedelta(seconds=5)
 
     def __post_init__(self) -> None:
-        for name in ("scope", "subject"):
-            if isinstance(dependency := getattr(self, name), params.Depends):
-                setattr(self, name, dependency.dependency)
+        # Each stays as it was given, because Security() has scopes of its own.
+        self.caller, self.person = (
+            it if isinstance(it, params.Depends) else Depends(it)
+            for it in (self.scope, self.subject or _nobody)
+        )
+        self.scope, self.subject = self.caller.dependency, self.person.dependency
         super().__post_init__()
         as_seconds("pool_timeout", self.pool_timeout)
         self.source = source_of(self.pool)
@@ -76,10 +85,7 @@ class idempotent(Options):
             raise TypeError("@idempotent must be below the route's decorator")
         is_async = inspect.iscoroutinefunction(endpoint)
 
-        async def nobody() -> None:
-            return None
-
-        caller, person = Depends(self.scope), Depends(self.subject or nobody)
+        caller, person = self.caller, self.person
         # It is declared for the OpenAPI page.  The server judges it.
         key = Header(None, alias=self.header, description="The same for each retry of a request.")
 

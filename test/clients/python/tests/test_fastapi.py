@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import inspect
+from datetime import timedelta
 from typing import Annotated
 
 import httpx
 import pytest
-from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Header, HTTPException
+from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Header, HTTPException, Security
+from fastapi.security import SecurityScopes
 from pydantic import BaseModel
 from sqlalchemy import event, text
-from support import Declined, Payment, blocking, done, round_trips
+from support import Client, Declined, Payment, blocking, done, round_trips
 
 from pg_idempotency import InvalidArgumentError, current_idempotency
 from pg_idempotency.fastapi import IdempotentRoute, idempotent
@@ -207,3 +209,41 @@ async def test_a_request_takes_two_round_trips_more_than_its_statements(client):
         with round_trips(connections[0].driver_connection) as trips:
             await caller_of(app).post("/")
         assert len(trips) == expected
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_security_keeps_its_scopes_and_annotations_may_be_text(client, seen):
+    app = FastAPI()
+    app.router.route_class = IdempotentRoute
+
+    def caller(needed: SecurityScopes):
+        assert needed.scopes == ["pay"]
+        return client.scope
+
+    scope = Security(caller, scopes=["pay"])
+
+    @app.post("/")
+    @idempotent(
+        await client.pool(), mode="transaction", scope=scope, subject=lambda: 7, purge=False
+    )
+    async def pay(order: "Order"):
+        return order.cents
+
+    assert (await caller_of(app).post("/", json={"cents": 995})).json() == 995
+    assert seen.column("subject") == "7"
+
+
+@either_mode
+async def test_the_timeout_covers_the_claim(client, driver, admin, seen, mode):
+    app, long = FastAPI(), {"wait": timedelta(minutes=9), "timeout": timedelta(seconds=1)}
+    app.router.route_class = IdempotentRoute
+    protect = idempotent(
+        client.engine(driver), mode=mode, scope=lambda: client.scope, purge=False, **long
+    )
+    app.post("/")(protect(lambda: pytest.fail("the endpoint ran")))
+    with admin.transaction(force_rollback=True):
+        admin.execute("SELECT idempotency.claim(%s, 'k', NULL)", [client.scope])
+        assert (await caller_of(app).post("/")).json()["code"] == "try_again"
+    busy = """SELECT count(*) FROM pg_stat_activity
+        WHERE state = 'active' AND query ~ 'http_begin' AND pid <> pg_backend_pid()"""
+    await Client(True, None).until(lambda: not seen.value(busy) and seen.state == (0, None))

@@ -189,7 +189,9 @@ class Exchange:
 
     async def _claim_lease(self) -> Row:
         query = _BEGIN_EXTERNAL.bind(self.values)
-        [row] = await claim_alone(self.source, query, self.pool_timeout, self._watch)
+        # It may follow the timeout, to learn whether there is a key to free, so it does not wait.
+        again = _BEGIN_EXTERNAL.bind(self.values | {"wait": None}) if self.options.wait else query
+        [row] = await claim_alone(self.source, query, self.pool_timeout, again, self._watch)
         return row
 
     def _watch(self, transaction: Transaction) -> None:
