@@ -18,11 +18,28 @@ export type Options = MiddlewareOptions<Request>;
 
 const EXPRESS: Framework<Request> = { routed: (request) => request.route !== undefined, log: logToConsole };
 
+const SPARE = [Symbol(), Symbol()];
+
+/**
+ * Express changes the prototype of each request and response, after which V8
+ * builds a new hidden class for every member that we add.  Deleting a member
+ * that is not the last makes the object a dictionary, which is far cheaper.
+ */
+function toDictionary(object: object): void {
+  for (const key of SPARE) Reflect.set(object, key, 0);
+  for (const key of SPARE) Reflect.deleteProperty(object, key);
+}
+
 /** Middleware for Express 4 and 5.  Put it after authentication, and before the body parser. */
 export function idempotent(options: Options): RequestHandler {
   const settings = toSettings(options);
   return (request, response, next) => {
-    if (passes(settings, request.method, request.headers[settings.header] !== undefined)) next();
-    else new NodeExchange(EXPRESS, request, request, response, next).serve(settings).catch(next);
+    if (passes(settings, request.method, request.headers[settings.header] !== undefined)) {
+      next();
+      return;
+    }
+    toDictionary(request);
+    toDictionary(response);
+    new NodeExchange(EXPRESS, request, request, response, next).serve(settings).catch(next);
   };
 }

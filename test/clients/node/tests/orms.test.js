@@ -13,8 +13,8 @@ import postgres from 'postgres';
 import { PrismaClient } from '../prisma/client/index.js';
 import { committed, config, connect, fresh, gate, idOf, never, newPool, paying, value } from './support.js';
 
-// With a second connection, a write that did not join would commit and not hang.
-const pool = newPool({ max: 2 });
+// With a spare connection, a statement that did not join fails its test and does not hang.
+const pool = newPool({ max: 3 });
 
 const knex = Knex({ client: 'pg', connectionPool: pool });
 const payments = pgTable('payments', { tag: text() });
