@@ -146,9 +146,9 @@ final class ExternalTest extends Fixture {
         Thread worker = Thread.currentThread();
         try {
             client.onceExternal(builder().lease(SHORT).isolation(Isolation.REPEATABLE_READ).build(), attempt -> {
-                await(() -> isWaitingFor("advisory"));
+                await(() -> lockWaits() == 1);
                 inBackground(() -> {
-                    await(() -> worker.getState() == Thread.State.WAITING || isWaitingFor("transactionid"));
+                    await(() -> worker.getState() == Thread.State.WAITING || lockWaits() == 2);
                     return query(OBSERVER, "SELECT pg_advisory_unlock(42)");
                 });
                 return pay(attempt.begin());
@@ -305,8 +305,8 @@ final class ExternalTest extends Fixture {
         }));
     }
 
-    private static boolean isWaitingFor(String lock) throws SQLException {
-        return query(OBSERVER, "SELECT 1 FROM pg_locks WHERE locktype = ? AND NOT granted", lock) != null;
+    private static int lockWaits() throws SQLException {
+        return Integer.parseInt(query(OBSERVER, "SELECT count(*) FROM pg_locks WHERE NOT granted"));
     }
 
     private void awaitRenewals(int count) throws Exception {
