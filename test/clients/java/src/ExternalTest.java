@@ -134,7 +134,7 @@ final class ExternalTest extends Fixture {
     @Test
     void drainsTheRenewalBeforeItsTransactionBegins() throws Exception {
         query(OBSERVER, """
-            CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
+            CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS
                 'BEGIN PERFORM pg_advisory_xact_lock_shared(42); RETURN NULL; END';
             CREATE TABLE renewals (n integer);
             CREATE CONSTRAINT TRIGGER hold AFTER INSERT ON renewals DEFERRABLE INITIALLY DEFERRED
