@@ -23,7 +23,7 @@ our @EXPORT_OK = qw(call);
 
 my %COMMANDS = (
 	c      => ["$ENV{BUILT}/drive"],
-	node   => [ 'node',       "$ENV{BUILT}/drive.mjs" ],
+	node   => [ 'node',       "$ENV{BUILT}/node/drive.mjs" ],
 	python => [ $ENV{PYTHON}, 'test/clients/languages/drive.py' ],
 	java   => [qw(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC Drive)]);
 

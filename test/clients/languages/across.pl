@@ -1,4 +1,4 @@
-# What one client or middleware stores, all the others replay.
+# What one client or middleware stores, all the others replay.  So they do with what 1.1 stored.
 use v5.32;
 use warnings;
 use experimental 'signatures';
@@ -16,13 +16,22 @@ use HttpSuite::Instance;
 my @LANGUAGES = qw(c node python java);
 my @CLIENTS   = map { ("$_ once", "$_ external", "$_ run") } @LANGUAGES;
 
+my %MIDDLEWARE_OF = (
+	node   => [qw(express fastify hono fetch)],
+	python => [qw(django fastapi flask)],
+	java   => [qw(servlet)]);
+my @MIDDLEWARE = sort map { @{$_} } values %MIDDLEWARE_OF;
+
 my %COMMANDS = (
-	express => [ 'node',       "$ENV{BUILT}/apps/express.js",       'express' ],
-	fastify => [ 'node',       "$ENV{BUILT}/apps/fastify.js" ],
-	django  => [ $ENV{PYTHON}, 'test/clients/python/apps/serve.py', 'django' ],
-	asgi    => [ $ENV{PYTHON}, 'test/clients/python/apps/serve.py', 'starlette' ],
+	go      => ["$ENV{BUILT}/go/app"],
 	example => [qw(env PGOPTIONS=-csearch_path=example client/c/build/examples/payments 0)]);
-my @MIDDLEWARE = qw(express fastify django asgi);
+for my $language (keys %MIDDLEWARE_OF)
+{
+	$COMMANDS{$_} = [ "test/clients/$language/serve", "$ENV{BUILT}/$language", $_ ] for @{ $MIDDLEWARE_OF{$language} };
+}
+
+# The others see an upload as it was sent, because no parser can run before them.
+my %PARSES_UPLOADS = map { $_ => 1 } qw(express fastify django);
 
 my $EVERY_BYTE = join q{}, '\x41\\\\', map { chr } 0 .. 255;
 
@@ -77,6 +86,7 @@ SET search_path = example;
 \i client/c/examples/payments.sql
 RESET search_path;
 SQL
+sql(sprintf "\\set body '\\\\x%s'\n\\i test/clients/languages/stored-by-1.1.sql", unpack 'H*', $EVERY_BYTE);
 my %instances = map { $_ => HttpSuite::Instance->start(@{ $COMMANDS{$_} }) } keys %COMMANDS;
 
 # $message is a body and its headers.  The handler does as the plan says: see test/clients/http/README.md.
@@ -169,43 +179,66 @@ my %REQUESTS = (
 	'parsed-json' => [ '/parsed', map { json($_) } '{"a": 1.5, "b": "é"}', '{"b":"\u00e9","a":1.50}' ],
 	'parsed-form' => [ '/parsed', map { form($_) } 'a=1&b=x+y&a=%C3%A9',   'b=x%20y&a=1&a=%c3%a9' ]);
 
-sub stored_by_middleware($server)
+my %PAID = (
+	status                => 201,
+	body                  => $EVERY_BYTE,
+	'content-type'        => 'application/json',
+	location              => '/payments/1',
+	link                  => '</a>, </b>',
+	'idempotent-replayed' => undef);
+
+# Sends that request to a server, with the key under which $storer has it.
+sub sender($storer, $name)
 {
-	my %paid = (
-		status         => 201,
-		body           => $EVERY_BYTE,
-		'content-type' => 'application/json',
-		location       => '/payments/1',
-		link           => '</a>, </b>',
-		'idempotent-replayed' => undef);
+	my ($target, @messages) = @{ $REQUESTS{$name} };
+	return sub($to) { post($to, $target, "$storer-$name", in_turn(@messages)) };
+}
 
-	for my $name (sort keys %REQUESTS)
-	{
-		my ($target, @messages) = @{ $REQUESTS{$name} };
-		my $send = sub($to) { post($to, $target, "$server-$name", in_turn(@messages)) };
+# The Go middleware has one route.
+sub servers_for($name)
+{
+	return @MIDDLEWARE, $REQUESTS{$name}[0] =~ m{^/transaction} ? 'go' : ();
+}
 
-		# No parser runs before ASGI middleware, and a parsed upload is not the bytes that were sent.
-		my @peers = grep { $name ne 'parsed-upload' || ($_ eq 'asgi') == ($server eq 'asgi') } @MIDDLEWARE;
+sub peers_of($server, $name)
+{
+	return grep { $name ne 'parsed-upload' || !$PARSES_UPLOADS{$_} == !$PARSES_UPLOADS{$server} } servers_for($name);
+}
 
-		is_deeply($send->($server), \%paid, "$server stores the answer to $name");
-		all_get('  each middleware replays it', replay_of(\%paid), $send, @peers);
-	}
-
+sub refusal_stored_by_middleware($server)
+{
 	my $key = "$server-declined";
 	post($server, '/external', $key, json('1'), 402);
 	all_get("$server stores a refusal, and each middleware replays it",
-		replay_of({ %paid, status => 402 }), sub($to) { post($to, '/external', $key, json('1')) }, @MIDDLEWARE);
+		replay_of({ %PAID, status => 402 }), sub($to) { post($to, '/external', $key, json('1')) }, @MIDDLEWARE);
 
 	hand_over($key, 'POST /payments', sprintf q{'\x%s'}, sha256_hex($CANONICAL));
 	all_get('  so do the clients',
 		{ status => 402, body => $EVERY_BYTE }, status_and_body(by_client($key)), @CLIENTS);
 	is_deeply(post('example', '/payments', $key, json($CANONICAL)),
-		replay_of({ %paid, status => 402 }), '  so does the C example, with its headers');
+		replay_of({ %PAID, status => 402 }), '  so does the C example, with its headers');
 	return;
 }
 
 stored_by_client($_) for @CLIENTS, map { "$_ fail" } @LANGUAGES;
-stored_by_middleware($_) for @MIDDLEWARE;
+refusal_stored_by_middleware($_) for @MIDDLEWARE;
+
+for my $name (sort keys %REQUESTS)
+{
+	for my $server (servers_for($name))
+	{
+		is_deeply(sender($server, $name)->($server), \%PAID, "$server stores the answer to $name");
+		all_get('  each middleware replays it', replay_of(\%PAID), sender($server, $name), peers_of($server, $name));
+	}
+	all_get("each middleware replays what $_ stored for $name in 1.1",
+		replay_of(\%PAID), sender("old-$_", $name), peers_of($_, $name))
+	  for qw(express fastify django asgi);
+}
+for my $server (qw(express fastify django asgi))
+{
+	all_get("each middleware replays the refusal that $server stored in 1.1",
+		replay_of({ %PAID, status => 402 }), sub($to) { post($to, '/external', "old-$server-declined", json('1')) }, @MIDDLEWARE);
+}
 
 my $by_example = post('example', '/payments', 'example', json($CANONICAL));
 is($by_example->{status}, 201, 'the C example stores');

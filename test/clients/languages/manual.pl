@@ -27,7 +27,7 @@ sub saved($name, $code)
 sql('CREATE SCHEMA manual; CREATE TABLE manual.payments (cents integer)');
 local $ENV{PGOPTIONS} = '-c search_path=manual';
 
-my $node = saved('manual.mjs', doc_block('docs/languages.md', 'pg.Pool'));
+my $node = saved('node/manual.mjs', doc_block('docs/languages.md', 'pg.Pool'));
 my $python = saved('manual.py', doc_block('docs/languages.md', 'psycopg.connect'));
 my $c = saved('manual.c', doc_block('docs/languages.md', 'pgidem_new'));
 output_of($ENV{CC} // 'cc', qw(-Wall -Werror -Iclient/c -pthread -o), "$ENV{BUILT}/manual", $c,
