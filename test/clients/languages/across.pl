@@ -18,7 +18,7 @@ my @CLIENTS   = map { ("$_ once", "$_ external", "$_ run") } @LANGUAGES;
 
 my %MIDDLEWARE_OF = (
 	node   => [qw(express fastify hono fetch)],
-	python => [qw(django fastapi flask)],
+	python => [qw(django fastapi flask starlette)],
 	java   => [qw(servlet)]);
 my @MIDDLEWARE = sort map { @{$_} } values %MIDDLEWARE_OF;
 
@@ -30,8 +30,8 @@ for my $language (keys %MIDDLEWARE_OF)
 	$COMMANDS{$_} = [ "test/clients/$language/serve", "$ENV{BUILT}/$language", $_ ] for @{ $MIDDLEWARE_OF{$language} };
 }
 
-# The others see an upload as it was sent, because no parser can run before them.
-my %PARSES_UPLOADS = map { $_ => 1 } qw(express fastify django);
+# On /parsed, a parser reads an upload before these do.  The others see it as it was sent.
+my %PARSES_UPLOADS = map { $_ => 1 } qw(express fastify django flask);
 
 my $EVERY_BYTE = join q{}, '\x41\\\\', map { chr } 0 .. 255;
 
