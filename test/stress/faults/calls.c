@@ -1,6 +1,6 @@
 /*
  * calls.c
- *		The SQL API of 1.0, each call recorded in the history.
+ *		The everyday calls of the SQL API, each recorded in the history.
  */
 #include <inttypes.h>
 #include <stdio.h>

@@ -6,6 +6,7 @@
 -- retention early, and so excuses what would follow from an expiry.
 
 CREATE TABLE violations (promise text, key integer, detail text);
+CREATE TABLE figures (part numeric, what text, n bigint);
 
 -- No effect twice within retention.
 
@@ -164,7 +165,7 @@ INSERT INTO violations
 SELECT 'table and indexes sound', NULL, msg
   FROM verify_heapam('idempotency.idempotency_keys', check_toast => true);
 
--- The cast keeps the planner from trusting the primary key.
+-- The expressions keep the planner from trusting the primary key.
 INSERT INTO violations
-SELECT 'table and indexes sound', key::integer, 'the key has two rows'
-  FROM idempotency.idempotency_keys GROUP BY key::integer HAVING count(*) > 1;
+SELECT 'table and indexes sound', ltrim(key, 'k')::integer, 'the key has two rows'
+  FROM idempotency.idempotency_keys GROUP BY scope || '', 2 HAVING count(*) > 1;

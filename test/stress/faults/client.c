@@ -314,9 +314,9 @@ call_through_package(Event owner)
 		record_as("ack", state, owner);
 }
 
-/* Now and then do what only 1.1 can; returns whether it did. */
+/* Now and then make one of the rarer calls; returns whether it did. */
 static bool
-try_later_call(Event request)
+try_rare_call(Event request)
 {
 	Scope scope = scope_of(request.key);
 
@@ -354,11 +354,16 @@ run_client(void)
 		/* Now and then a key comes with another request. */
 		Event request = {.key = choose_key(), .request = one_in(30)};
 
-		if (has_driver() && scope_of(request.key) == SCOPE_ORDER)
+		/* The packages need this release of the database. */
+		bool packaged = has_driver() && progress->updated;
+
+		if (progress->calls >= progress->calls_due)
+			sleep_ms(5 + random_below(20));
+		else if (packaged && scope_of(request.key) == SCOPE_ORDER)
 			order_through_package(request);
-		else if (has_driver() && scope_of(request.key) >= SCOPE_CHARGE)
+		else if (packaged && scope_of(request.key) >= SCOPE_CHARGE)
 			call_through_package(request);
-		else if (progress->updated && try_later_call(request))
+		else if (try_rare_call(request))
 			continue;
 		else if (one_in(6))
 			call_verify(&request, "verify");

@@ -81,8 +81,8 @@ def call(pool, kind, scope, key, *numbers):
 
 
 def main():
-    # The pool warns of each connection that a fault has taken.
-    logging.disable(logging.WARNING)
+    # The pool and the package report each connection and each lease that a fault has taken.
+    logging.disable(logging.ERROR)
     with ConnectionPool(min_size=2, kwargs={"autocommit": os.getpid() % 2 == 0}) as pool:
         for line in sys.stdin:
             print(call(pool, *line.split()), flush=True)

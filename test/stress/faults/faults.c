@@ -5,12 +5,13 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "harness.h"
+#include "web.h"
 
 /* Selects from one client's backend, a busy one if there is one. */
 #define ON_A_BACKEND(expression)                                              \
 	"SELECT " expression " FROM (SELECT pid FROM pg_stat_activity "           \
-	"WHERE application_name = 'client' ORDER BY state = 'idle', "             \
+	"WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() "      \
+	"AND application_name <> 'maintenance' ORDER BY state = 'idle', "         \
 	"query_start DESC LIMIT 1) victim"
 
 /* Run a query until it finds a backend, and return the number it gives. */
@@ -61,6 +62,15 @@ crash_server(void)
 		exit(1); /* pg_ctl has said why */
 }
 
+/* A connection shows that any recovery is over. */
+void
+await_server(void)
+{
+	while (!session_command("SELECT"))
+		continue;
+	session_close();
+}
+
 /* Run the command in UPDATE, if there is one, while the clients go on. */
 void
 update_server(void)
@@ -69,12 +79,10 @@ update_server(void)
 
 	if (command != NULL)
 	{
-		/* A connection shows that any recovery is over. */
-		session_command("SELECT");
-		session_close();
+		await_server();
 		if (system(command))
 			exit(1);
-		record_tally("maintenance", "update from 1.0");
+		record_tally("maintenance", "update from 1.1");
 	}
 	progress->updated = true;
 }
@@ -94,8 +102,12 @@ inject_fault(int number)
 		{"client frozen", freeze_client},
 		{"query cancelled", cancel_query},
 		{"backend killed", kill_backend},
+		{"application killed", kill_application},
+		{"application frozen", freeze_application},
 	};
-	size_t kind = number % (sizeof(faults) / sizeof(*faults));
+	bool has_web = progress->updated && count_applications() > 0;
+	size_t kind =
+		number % (sizeof(faults) / sizeof(*faults) - (has_web ? 0 : 2));
 
 	faults[kind].inject();
 	record_tally("fault", faults[kind].name);
@@ -126,33 +138,48 @@ drop_invalid_indexes(void)
 	PQclear(result);
 }
 
+/* The work that takes longer as the table grows. */
+static bool
+check_and_rebuild(void)
+{
+	bool ok = maintain("VACUUM", "VACUUM idempotency.idempotency_keys");
+
+	drop_invalid_indexes();
+	/* Look for damage before the rebuild repairs it. */
+	ok &= maintain("amcheck",
+				   "SELECT bt_index_check(indexrelid, heapallindexed => true) "
+				   "FROM pg_index WHERE indisvalid "
+				   "AND indrelid = 'idempotency.idempotency_keys'::regclass");
+	ok &= maintain("REINDEX CONCURRENTLY",
+				   "REINDEX TABLE CONCURRENTLY idempotency.idempotency_keys");
+	return ok;
+}
+
 /* Goes on until a whole round has succeeded, however short the run is. */
 void
 run_maintenance(void)
 {
 	bool whole_round = false;
+	int64_t next_rebuild = 0;
 
 	while (!progress->stop || !whole_round)
 	{
 		bool ok = true;
+		int64_t started;
 
 		for (int i = 0; i < 10; i++)
 		{
 			sleep_ms(random_below(2 * LEASE_MS));
 			ok &= maintain("purge", "SELECT idempotency.purge(200)");
 		}
-		ok &= maintain("VACUUM", "VACUUM idempotency.idempotency_keys");
-		drop_invalid_indexes();
-		/* Look for damage before the rebuild repairs it. */
-		ok &= maintain(
-			"amcheck",
-			"SELECT bt_index_check(indexrelid, heapallindexed => true) "
-			"FROM pg_index WHERE indisvalid "
-			"AND indrelid = 'idempotency.idempotency_keys'::regclass");
-		ok &= maintain(
-			"REINDEX CONCURRENTLY",
-			"REINDEX TABLE CONCURRENTLY idempotency.idempotency_keys");
 		ok &= maintain("CHECKPOINT", "CHECKPOINT");
+
+		/* Leave most of the time to the clients. */
+		started = now_us();
+		if (whole_round && started < next_rebuild)
+			continue;
+		ok &= check_and_rebuild();
+		next_rebuild = now_us() + 5 * (now_us() - started);
 		whole_round |= ok;
 	}
 }

@@ -4,7 +4,8 @@
  *		the server are being killed.
  *
  * The harness judges nothing.  It writes down what each client asked and was
- * told, and check.sql judges that history afterwards.
+ * told, and check.sql judges that history afterwards.  web.h has the half
+ * that goes over HTTP.
  */
 #ifndef HARNESS_H
 #define HARNESS_H
@@ -12,12 +13,14 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include <libpq-fe.h>
 
 #define UUID_SIZE 37
 #define LEASE_MS 40
 #define BATCH_KEYS 3
+#define MAX_APPLICATIONS 8
 
 /* A key's number decides its scope, and the scope how it is used. */
 typedef enum Scope
@@ -48,8 +51,15 @@ typedef struct Event
 typedef struct Progress
 {
 	atomic_long calls;
-	atomic_bool updated; /* the server has the calls of 1.1 */
+	atomic_long calls_due; /* clients wait here for the callers to catch up */
+	atomic_bool updated;   /* the server has this release */
 	atomic_bool stop;
+
+	atomic_long requests; /* sent over HTTP */
+	atomic_long numbers;  /* given to requests, even to those not sent */
+	atomic_int newest_web_key;
+	atomic_int callers;
+	atomic_int ports[MAX_APPLICATIONS]; /* 0 while one is down */
 } Progress;
 
 /* What goes wrong with a call's reply. */
@@ -81,6 +91,8 @@ extern void set_outcome(Event *event, const char *outcome);
 extern bool answered(const Event *event, const char *outcome);
 extern void record_as(const char *kind, const char *outcome, Event event);
 extern void record_tally(const char *kind, const char *what);
+extern void append_line(const char *path, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 
 /* session.c */
 extern void session_close(void);
@@ -100,7 +112,7 @@ extern bool call_finish(Event *owner, const char *state, Reply reply);
 extern bool call_derive_key(Event owner, char *uuid);
 extern bool insert_effect(Event owner);
 
-/* later_calls.c */
+/* rare_calls.c */
 extern void call_run(Event *event, Reply reply, int wait_ms);
 extern bool call_first_time_batch(Event events[BATCH_KEYS], int wait_ms);
 extern bool call_recover_next(Event *event);
@@ -126,12 +138,16 @@ extern bool gateway_settle(const Event *reconciler);
 
 /* faults.c */
 extern void run_maintenance(void);
+extern void await_server(void);
 extern void crash_server(void);
 extern void update_server(void);
 extern void inject_fault(int number);
 
 /* processes.c */
+extern pid_t spawn(const char *name, void (*run)(void));
+extern void reap(pid_t pid);
 extern void start_processes(uint64_t seed);
+extern void start_web(void);
 extern void kill_client(void);
 extern void freeze_client(void);
 extern void stop_processes(void);

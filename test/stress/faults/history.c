@@ -5,7 +5,9 @@
  * Every process writes to the same pipe, a line at a time and unbuffered.  A
  * short write to a pipe is atomic, so a killed client leaves no half line.
  */
+#include <fcntl.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -77,4 +79,22 @@ record_tally(const char *kind, const char *what)
 	int64_t now = now_us();
 
 	record_as(kind, what, (Event){.started = now, .ended = now});
+}
+
+/* Add a line to the file of this kind of process, in one atomic write. */
+void
+append_line(const char *path, const char *format, ...)
+{
+	static int file;
+	char line[1024];
+	va_list arguments;
+	int length;
+
+	va_start(arguments, format);
+	length = vsnprintf(line, sizeof(line), format, arguments);
+	va_end(arguments);
+	if (file == 0)
+		file = open(path, O_WRONLY | O_CREAT | O_APPEND, 0600);
+	if (write(file, line, length) != length)
+		die("could not write the history");
 }

@@ -59,7 +59,8 @@ CREATE VIEW calls AS
 SELECT * FROM history
  WHERE kind IN ('claim', 'first_time', 'recover', 'verify', 'sweep', 'derive_key',
                 'complete', 'fail', 'release', 'checkpoint', 'extend',
-                'run', 'first_time_batch', 'recover_next', 'forget', 'import_key', 'once', 'once_external');
+                'run', 'first_time_batch', 'recover_next', 'forget', 'import_key', 'once', 'once_external',
+                'list_keys', 'erase_scope');
 
 CREATE UNLOGGED TABLE keys AS SELECT DISTINCT key, scope, ttl FROM offers UNION SELECT key, scope, ttl FROM grants;
 

@@ -9,11 +9,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness.h"
+#include "web.h"
 
 #define CLIENTS 12
+#define MAX_CALLERS 64
 
 static pid_t clients[CLIENTS];
+static pid_t web[MAX_CALLERS + 1];
+static int web_count;
 static pid_t gateway;
 static pid_t maintenance;
 static uint64_t next_seed;
@@ -22,7 +25,7 @@ static uint64_t next_seed;
  * Each process has its own random numbers, and dies with the harness.  It
  * leads a process group, so that it can be frozen together with its driver.
  */
-static pid_t
+pid_t
 spawn(const char *name, void (*run)(void))
 {
 	pid_t pid = fork();
@@ -67,7 +70,7 @@ start_client(int number)
 }
 
 /* Wait for a process, which must end well or by the harness's own SIGKILL. */
-static void
+void
 reap(pid_t pid)
 {
 	int status;
@@ -91,6 +94,17 @@ start_processes(uint64_t seed)
 	maintenance = spawn("maintenance", run_maintenance);
 	for (int i = 0; i < CLIENTS; i++)
 		start_client(i);
+}
+
+void
+start_web(void)
+{
+	if (count_applications() == 0)
+		return;
+	start_applications();
+	while (web_count < MAX_CALLERS && application_of_caller(web_count) >= 0)
+		web[web_count++] = spawn("caller", run_caller);
+	web[web_count++] = spawn("client", run_operator);
 }
 
 void
@@ -120,6 +134,9 @@ stop_processes(void)
 	progress->stop = true;
 	for (int i = 0; i < CLIENTS; i++)
 		reap(clients[i]);
+	for (int i = 0; i < web_count; i++)
+		reap(web[i]);
+	stop_applications();
 	reap(maintenance);
 	kill(gateway, SIGKILL);
 	reap(gateway);

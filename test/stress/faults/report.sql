@@ -1,9 +1,9 @@
 -- Print what the run did and what the checker found, and fail on a violation
 -- or on a run that never reached the cases that the checker is about.
 
-CREATE TABLE figures AS
+INSERT INTO figures
 WITH seen AS (SELECT kind, outcome, count(*) AS n FROM history GROUP BY kind, outcome)
-SELECT 1 AS part, 'calls' AS what, count(*) AS n FROM calls WHERE kind <> 'sweep'
+SELECT 1, 'SQL calls', count(*) FROM calls WHERE kind <> 'sweep'
 UNION ALL SELECT 1.5, '- through ' || outcome, n FROM seen WHERE kind = 'package'
 UNION ALL SELECT 2, 'keys', count(*) FROM keys
 UNION ALL SELECT 3, 'faults', sum(n) FROM seen WHERE kind = 'fault'

@@ -6,6 +6,10 @@ CREATE TABLE effects (key integer, token uuid, started bigint, ended bigint);
 -- When an operator let a key run again.  It commits with the forget() itself.
 CREATE TABLE forgotten (key integer, at bigint);
 
+-- The web applications' table, less the trigger with which the HTTP suite stops a COMMIT.
+\ir ../../clients/http/schema.sql
+DROP TRIGGER at_commit ON payments;
+
 CREATE FUNCTION microseconds(at timestamptz) RETURNS bigint
     RETURN extract(epoch FROM at) * 1e6;
 

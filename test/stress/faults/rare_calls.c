@@ -1,6 +1,7 @@
 /*
- * later_calls.c
- *		The calls that 1.0 lacks, each recorded in the history.
+ * rare_calls.c
+ *		The calls that clients make only now and then, each recorded in the
+ *history.
  */
 #include <stdio.h>
 
