@@ -87,8 +87,22 @@ sub request
 	  text_literal($target), join q{,}, map { text_literal($_) } some(pick(0, 12), \&pointer);
 }
 
+# What jsonb refuses makes the body count as bytes, even in a member that is then dropped.
+sub hidden_value
+{
+	my ($n, $value) = @_;
+
+	return sprintf q{(%d, '\x%s'::bytea, 'application/json', '', '{/b}'::text[])}, $n,
+	  unpack 'H*', $n % 2 ? qq/{"a": $value, "a": 1}/ : qq/{"b": $value}/;
+}
+
+my @at_the_limits = map { ($_, $_) } (
+	qw(1e131071 1e131072 0e-16383 0e-16384 0e1073741822 0e1073741823 "\u0000" "\ud800" "\ud800\"" "\ud800\udc00"),
+	(map { '1' x $_ } 131_072, 131_073), (map { '0.' . '1' x $_ } 16_383, 16_384));
+
 my $node = start_both_editions('requests');
 my @cases = map { request($_) } 0 .. $count - 1;
+push @cases, map { hidden_value($count + $_, $at_the_limits[$_]) } keys @at_the_limits;
 my $requests = '(VALUES ' . join(",\n", @cases) . ') requests (n, body, type, target, ignore)';
 
 sub answers
@@ -101,7 +115,7 @@ SQL
 }
 
 my @expected = answers('extension');
-is(scalar @expected, $count, 'every request is answered');
+is(scalar @expected, scalar @cases, 'every request is answered');
 
 for my $edition (qw(extension portable released))
 {

@@ -15,7 +15,11 @@ settings.configure(
     ALLOWED_HOSTS=["127.0.0.1"],
     ROOT_URLCONF=__name__,
     DATABASES={
-        "default": {"ENGINE": "django.db.backends.postgresql", "NAME": os.environ["PGDATABASE"], "CONN_MAX_AGE": None}
+        "default": {
+            "ENGINE": "django.db.backends.postgresql",
+            "NAME": os.environ["PGDATABASE"],
+            "CONN_MAX_AGE": None,
+        }
     },
 )
 application = get_wsgi_application()
@@ -37,7 +41,13 @@ def pay(request):
     order = json.loads(request.body)
     payment = Payment.objects.create(cents=order["amount"], reference=order["card"]["token"])
     return JsonResponse(
-        {"id": payment.id, "status": "paid", "amount": order["amount"], "currency": order["currency"]}, status=201
+        {
+            "id": payment.id,
+            "status": "paid",
+            "amount": order["amount"],
+            "currency": order["currency"],
+        },
+        status=201,
     )
 
 

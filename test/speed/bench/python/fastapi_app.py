@@ -21,7 +21,9 @@ async def lifespan(_):
 
 application = FastAPI(lifespan=lifespan)
 if os.environ["PROTECTION"] == "package":
-    application.add_middleware(IdempotencyMiddleware, pool=pool, mode="transaction", scope=lambda _: "shop")
+    application.add_middleware(
+        IdempotencyMiddleware, pool=pool, mode="transaction", scope=lambda _: "shop"
+    )
 
 
 class Card(BaseModel):
