@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -128,11 +129,21 @@ START_TEST(running)
 		int backend = PQbackendPID(conn);
 		pgidem_error error;
 		long long charged;
+		pgidem_http_request http = {.scope = request.scope,
+									.key_header = key,
+									.method = "POST",
+									.target = "",
+									.content_type = "application/json",
+									.body = request.json,
+									.body_length = strlen(request.json),
+									.operation = request.operation,
+									.ignore = (const char *[]){"/sent", NULL}};
 
 		snprintf(key, sizeof(key), "oom-%ld", nth);
 		fresh();
 		fail_allocation(nth);
-		error = pgidem_run(db, &request, charge, &work, &result);
+		error = _i ? pgidem_run_http(db, &http, charge, &work, &result)
+				   : pgidem_run(db, &request, charge, &work, &result);
 		failed = one_failed();
 		refusals += error == PGIDEM_ERR_NO_MEMORY;
 
@@ -287,7 +298,7 @@ memory_tests(void)
 	TCase *tests = server_case("memory");
 
 	tcase_add_test(tests, making_a_handle);
-	tcase_add_test(tests, running);
+	tcase_add_loop_test(tests, running, 0, 2);
 	tcase_add_loop_test(tests, a_single_call, 0, SUBJECTS);
 	return tests;
 }

@@ -60,7 +60,7 @@ test_more_routes() {
 }
 
 terminations() {
-	grep -c 'terminating connection due to administrator' "$PGDATA/server.log"
+	grep -c 'terminating connection due to administrator' "$PGDATA/server.log" || true
 }
 
 test_care() {
