@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Pool } from 'pg';
 import type { Database } from '../db/borrow';
 import { contexts } from '../db/context';
-import { isPool } from '../db/pool';
+import { type AnyPool, isPool } from '../db/pool';
 import { type Call, select } from '../db/statement';
 import { autocommit, transact } from '../db/transaction';
 import { InvalidArgumentError, notify, warn } from '../errors';
@@ -92,7 +92,7 @@ export function leavePurging(db: Database): void {
 }
 
 /** Purges now and at intervals, until it is stopped or the pool ends.  Any number of instances may do so at once. */
-export function startPurging(pool: Pool, options: PurgingOptions = {}): { stop(): Promise<void> } {
+export function startPurging(pool: AnyPool, options: PurgingOptions = {}): { stop(): Promise<void> } {
   checkPurgingOptions(options);
   if (!isPool(pool)) throw new InvalidArgumentError('startPurging needs a pool');
   const intervalMs = integer('intervalMs', options.intervalMs ?? DEFAULT_INTERVAL_MS);

@@ -7,10 +7,10 @@ import { type Transaction, workOf } from './client';
 import type { Connection } from './connection';
 import { destination } from './context';
 import { join } from './join';
-import { checkOut, connectionOf, hasFreeConnection, isPool, reserve, RESERVE_TIMEOUT_MS } from './pool';
+import { type AnyPool, checkOut, connectionOf, hasFreeConnection, isPool, reserve, RESERVE_TIMEOUT_MS } from './pool';
 import type { Work } from './work';
 
-export type Database = Pool | ClientBase | Transaction | OrmTransaction | QueryFunction;
+export type Database = AnyPool | ClientBase | Transaction | OrmTransaction | QueryFunction;
 
 export interface BorrowOptions {
   /** How long to wait for a connection from a pool.  By default as long as the pool does. */

@@ -5,6 +5,12 @@ import { PgConnection } from './connection';
 import { contexts } from './context';
 import { plain, type Row, select } from './statement';
 
+/** A pool of pg's, or of a driver that is built on it and has its own copy of the types, as Neon's has. */
+export interface AnyPool {
+  readonly totalCount: number;
+  connect(): Promise<object>;
+}
+
 export interface Checkout {
   readonly connection: PgConnection;
   /** Gives the connection back, or has it closed if it is in any way suspect. */

@@ -173,7 +173,11 @@ export async function transact<T>(db: Database, options: TransactionOptions, bod
   }
 }
 
-/** Commits `calls` by themselves.  At this level, no change since the snapshot can fail them. */
+/**
+ * Commits `calls` by themselves.  At this level, no change since the snapshot can fail them.
+ *
+ * @internal
+ */
 export function autocommit(db: Database, calls: Call[], { poolTimeoutMs, apart = true }: BorrowOptions = {}): Promise<Row[]> {
   return transact(db, { isolation: 'read committed', poolTimeoutMs, apart, brief: true }, (transaction) => transaction.commit(calls));
 }

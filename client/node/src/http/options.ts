@@ -1,6 +1,5 @@
-import type { Pool } from 'pg';
 import type { Outcome, OutcomeEvent } from '../calls/answer';
-import { isPool } from '../db/pool';
+import { type AnyPool, isPool } from '../db/pool';
 import type { Isolation } from '../db/transaction';
 import { InvalidArgumentError } from '../errors';
 import { array, callable, duration, type Id, integer, isolationLevel, members, text } from '../values';
@@ -12,7 +11,7 @@ export type HttpOutcome = Outcome | `key_${'missing' | 'empty' | 'too_long' | 'n
 type FromRequest<Request> = (request: Request) => Id | null | undefined | PromiseLike<Id | null | undefined>;
 
 export interface MiddlewareOptions<Request> {
-  pool: Pool;
+  pool: AnyPool;
   /** `transaction` if all of the handler's effects go through the pool, and `external` if any is elsewhere. */
   mode: Mode;
   /** The authenticated caller, whose key it is. */

@@ -2,9 +2,11 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createReadStream, readFileSync } from 'node:fs';
+import { connect as connectHttp2 } from 'node:http2';
 import { createRequire } from 'node:module';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
+import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { it } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -198,6 +200,30 @@ it('a handler may answer inside its own transaction, and go on after its answer'
   assert.equal((await post(request, '{}')).status, 201);
   await done;
   await committed(request, 3, 'completed');
+});
+
+it('the pool joins behind whatever reads the body', async (t) => {
+  const form = new FormData();
+  form.append('file', new Blob(['a'.repeat(200_000)]), 'a.txt');
+  for (const reader of [multer({ dest: tmpdir() }).any(), (req, res, next) => req.on('data', () => {}).on('end', next)]) {
+    const post = await serve(t, idempotent(options), reader, async (req, res) => res.sendStatus((await pay(pool, req.idempotency), 500)));
+    const request = fresh();
+    assert.equal((await post(request, form)).status, 500);
+    await committed(request, 0, undefined);
+  }
+});
+
+it('Fastify serves HTTP/2', async (t) => {
+  const app = Fastify({ http2: true }).post('/', { onRequest: hook(options) }, async ({ idempotency, body }) => (await pay(pool, idempotency), body));
+  const session = connectHttp2(await app.listen({ port: 0, host: '127.0.0.1' }));
+  t.after(() => app.close(session.destroy()));
+  const request = fresh();
+  for (const replayed of [undefined, 'true']) {
+    const stream = session.request({ ':method': 'POST', 'idempotency-key': request.key, 'content-type': 'application/json' }).end('[1]');
+    const [headers] = await once(stream, 'response');
+    assert.deepEqual([headers['idempotent-replayed'], await json(stream)], [replayed, [1]]);
+  }
+  await committed(request, 1, 'completed');
 });
 
 it('a request takes two round trips more than its own statements', async (t) => {

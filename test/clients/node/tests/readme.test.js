@@ -44,6 +44,7 @@ before(async () => {
   const [charges, reconciler, ...rest] = calls;
   const files = {
     setup, server, orms, checkout, fastify, hono,
+    neon: hono.replace("import pg from 'pg'", "import * as pg from '@neondatabase/serverless'"),
     charges: [gateway, charges, `export async function settle() { ${reconciler} }`].join('\n'),
     calls: [gateway, charges, ...rest, 'process.exit();'].join('\n'),
   };

@@ -100,7 +100,7 @@ export class Capture {
     if (this.started) {
       if (this.state !== 'buffering') Reflect.deleteProperty(response, this.state === 'paused' ? 'headersSent' : 'writableEnded');
       // An error handler that came too late may have set its own message.
-      response.statusMessage = '';
+      Reflect.deleteProperty(response, 'statusMessage');
     }
     this.state = 'over';
     for (const [name, value] of Object.entries(changes(headersOf(response), wanted))) {
