@@ -112,7 +112,8 @@ export async function terminate(tx) {
 
 /** The server will do what the client sends next, but the connection dies before the reply is read. */
 export function loseNextReply({ connection: { stream } }) {
-  stream.removeAllListeners('data').once('data', () => stream.destroy());
+  // Part of the reply may come early.  Its end is ReadyForQuery.
+  stream.removeAllListeners('data').on('data', (chunk) => chunk.includes('Z\0\0\0\x05') && stream.destroy());
 }
 
 /** A pool of one, whose connection has been used already. */
