@@ -106,9 +106,12 @@ class Client:
         """`driver` is "psycopg", or "other": psycopg2 or asyncpg."""
         if driver == "other":
             driver = "asyncpg" if self.is_async else "psycopg2"
+        # Behind a pooler, the application's own statements must not be prepared.
+        pooled = driver == "psycopg" and "POOLER" in os.environ
+        unprepared = {"prepare_threshold": None} if pooled else {}
         engine = (create_async_engine if self.is_async else create_engine)(
             f"postgresql+{driver}://",
-            connect_args={"host": HOST},
+            connect_args={"host": HOST} | unprepared,
             **{"pool_size": size, "max_overflow": 0} | options,
         )
         self.opened.append(SimpleNamespace(close=engine.dispose))

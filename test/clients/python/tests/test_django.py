@@ -422,7 +422,7 @@ def test_a_lease_is_renewed_and_the_command_purges(site, seen, scope, capsys):
             site.pay()
             until(lambda: seen.column("lease_until") > deadline)
 
-    lease, ttl = timedelta(milliseconds=150), timedelta(microseconds=1)
+    lease, ttl = timedelta(seconds=3), timedelta(microseconds=1)
     once_external(connection, scope=scope, key="k", lease=lease, ttl=ttl, work=work)
     until(lambda: seen.column("purge_after < now()"))
     call_command("purge_idempotency_keys", batch_size=1)
