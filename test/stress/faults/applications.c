@@ -75,7 +75,7 @@ serve(void)
 		dup2(log, STDERR_FILENO) < 0)
 		die("could not open an application's log");
 	execl("/bin/sh", "sh", "-c", "exec $SERVE \"$@\"", "sh", application->name,
-		  (starting + application->starts) % 2 ? "pooled" : "direct", NULL);
+		  (starting + application->starts) % 2 ? "direct" : "pooled", NULL);
 	die("could not run an application");
 }
 
