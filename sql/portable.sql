@@ -14,6 +14,7 @@ DECLARE
     installed pg_catalog.text;
     installer pg_catalog.regrole;
     invokers pg_catalog.oid[];
+    rights_were_lost pg_catalog.bool;
     needs_repair pg_catalog.bool;
 BEGIN
 
@@ -33,9 +34,11 @@ FOR look IN 1..2 LOOP
         installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
                                         FROM '''([0-9]+[.][0-9]+)'''),
                               CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
-        SELECT has_function_privilege('public', oid, 'EXECUTE')
-               OR (current_setting('citus.version', true) IS NOT NULL AND pg_has_role(proowner, 'USAGE'))
-          INTO needs_repair FROM pg_proc WHERE oid = to_regproc('idempotency._set_access') AND installed IS NOT NULL;
+        SELECT has_function_privilege('public', p.oid, 'EXECUTE') OR nspacl IS NULL,
+               current_setting('citus.version', true) IS NOT NULL AND pg_has_role(proowner, 'USAGE')
+          INTO rights_were_lost, needs_repair FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+         WHERE p.oid = to_regproc('idempotency._set_access') AND installed IS NOT NULL;
+        needs_repair := needs_repair OR rights_were_lost;
     END IF;
     IF installed = '1.2' AND needs_repair IS NOT TRUE THEN
         PERFORM set_config('search_path', callers_path, true);
@@ -75,23 +78,38 @@ SET LOCAL pg_idempotency.open_to_all =
 -- on Citus we revoke again whatever is revoked here.
 IF needs_repair THEN
     DECLARE
-        was_open boolean := has_function_privilege('public', 'idempotency._set_access'::regproc, 'EXECUTE');
-        routine regprocedure;
+        open_to_all name[] := current_setting('pg_idempotency.open_to_all');
+        command text;
     BEGIN
-        FOR routine IN
-            SELECT oid FROM pg_proc
-             WHERE pronamespace = 'idempotency'::regnamespace AND proowner = installer
-               AND proname <> ALL (current_setting('pg_idempotency.open_to_all')::name[])
-               AND (was_open OR NOT has_function_privilege('public', oid, 'EXECUTE'))
+        FOR command IN
+            -- The restore has also handed out the default privileges.  Those show on
+            -- a function and a view that no level includes.
+            SELECT DISTINCT format('REVOKE ALL ON ALL %s IN SCHEMA idempotency FROM %s CASCADE',
+                                   kind, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+              FROM (SELECT 'ROUTINES', proacl FROM pg_proc WHERE oid = 'idempotency._set_access'::regproc
+                    UNION ALL
+                    SELECT 'TABLES', relacl FROM pg_class WHERE oid = 'idempotency._levels'::regclass) o (kind, acl),
+                   aclexplode(acl)
+             WHERE rights_were_lost AND grantee <> installer
+               AND grantee IN (SELECT d.grantee FROM pg_default_acl, aclexplode(defaclacl) d)
         LOOP
-            EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', routine);
+            EXECUTE command;
         END LOOP;
-        IF was_open THEN
-            GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
-            RAISE NOTICE 'closed the functions of pg_idempotency, which every role could call'
-                USING HINT = 'If idempotency.access has lost its roles, give them their levels with idempotency.grant_access().';
-        END IF;
+        FOR command IN
+            SELECT format(CASE WHEN proname = ANY (open_to_all) THEN 'GRANT EXECUTE ON ROUTINE %s TO PUBLIC'
+                               ELSE 'REVOKE ALL ON ROUTINE %s FROM PUBLIC' END, oid::regprocedure)
+              FROM pg_proc
+             WHERE pronamespace = 'idempotency'::regnamespace AND proowner = installer
+               AND (rights_were_lost OR (proname <> ALL (open_to_all) AND NOT has_function_privilege('public', oid, 'EXECUTE')))
+        LOOP
+            EXECUTE command;
+        END LOOP;
     END;
+    IF rights_were_lost THEN
+        GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
+        RAISE NOTICE 'repaired the rights on the functions of pg_idempotency'
+            USING HINT = 'If idempotency.access has lost its roles, give them their levels with idempotency.grant_access().';
+    END IF;
     IF installed = '1.2' THEN
         PERFORM set_config('search_path', callers_path, true);
         RETURN;
@@ -1188,10 +1206,12 @@ COMMENT ON FUNCTION idempotency._term IS 'internal: the ttl or lease of a new ke
 -- transaction's claim goes on only if it can rule one out, and otherwise raises an
 -- error, which gives the key back.
 
--- Whether the statement that made our call sees this attempt, which an earlier
--- statement must then have begun.  IMMUTABLE so that PL/pgSQL takes no new snapshot
--- for it: the entry point must call it directly, in an expression of its own.
-CREATE OR REPLACE FUNCTION idempotency._caller_sees(scope text, key text, answer idempotency.claim_result)
+-- Whether the very statement that made our call is not rechecking: nothing has
+-- committed since it began, or it sees this attempt, which an earlier statement
+-- must then have begun.  IMMUTABLE so that PL/pgSQL takes no new snapshot for it:
+-- the entry point must call it directly, in an expression of its own.
+CREATE OR REPLACE FUNCTION idempotency._caller_is_clear(
+    scope text, key text, answer idempotency.claim_result, latest_snapshot bytea)
     RETURNS boolean IMMUTABLE LANGUAGE plpgsql SET enable_seqscan = off AS $$
 #variable_conflict use_variable
 BEGIN
@@ -1199,7 +1219,8 @@ BEGIN
     IF idempotency._has_citus() THEN
         RETURN false;
     END IF;
-    RETURN EXISTS (SELECT FROM idempotency.idempotency_keys k
+    RETURN idempotency._snapshot() = latest_snapshot
+        OR EXISTS (SELECT FROM idempotency.idempotency_keys k
                     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
                       AND k.attempt = answer.attempt AND k.created_at = answer.created_at);
 END $$;
@@ -1209,17 +1230,32 @@ CREATE OR REPLACE FUNCTION idempotency._may_be_ours(answer idempotency.claim_res
     RETURN (answer).outcome <> 'acquired' AND ((answer).created_at >= now() OR (answer).attempt > 1)
        AND NOT idempotency._keeps_snapshot();
 
--- The text of the statements that are running around a call, with the definitions
--- of any function, cursor or prepared statement that one may be.  "stack" is the
--- part of PG_CONTEXT above the entry point, in the server's language.
-CREATE OR REPLACE FUNCTION idempotency._running_statements(stack text, but_innermost boolean) RETURNS text
+-- SQL without its strings, quoted names and comments, where data could pass for
+-- keywords.  If it has any that the pattern cannot read, it stays as it is.
+CREATE OR REPLACE FUNCTION idempotency._without_literals(sql text) RETURNS text
+    STABLE LANGUAGE plpgsql AS $$
+DECLARE
+    bare text := regexp_replace(sql, $re$\m[Ee]'([^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|--[^\r\n]*|/[*][^*]*[^*/][*]/$re$, ' ', 'g');
+BEGIN
+    RETURN CASE WHEN bare ~ $re$[$][^\s$,)]*[$]|/[*]|['"]$re$ OR current_setting('standard_conforming_strings') = 'off'
+                THEN sql ELSE bare END;
+END $$;
+
+-- Whether the text of a statement that is running around a call says that it locks
+-- rows.  "stack" is the part of PG_CONTEXT above the entry point, in the server's
+-- language.  The definition of any function, cursor or prepared statement that it
+-- may name counts too.
+CREATE OR REPLACE FUNCTION idempotency._may_lock_rows(stack text, but_innermost boolean) RETURNS boolean
     LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
+    question text := concat(extract(epoch FROM statement_timestamp()), but_innermost, hashtextextended(stack, 0));
     sql_functions text;
     statements text;
+    is_indirect boolean := false;
 BEGIN
-    IF stack = '' AND but_innermost THEN
-        RETURN NULL;
+    -- A long statement can have many duplicates, and must not be read for each.
+    IF current_setting('idempotency_portable.locks_no_rows', true) = question THEN
+        RETURN false;
     ELSIF stack <> '' THEN
         SELECT string_agg(pg_get_functiondef(oid), ' ') INTO sql_functions FROM pg_proc
          WHERE proname = ANY ((regexp_split_to_array(stack, '[^[:alnum:]_]+') || string_to_array(stack, '"'))::name[])
@@ -1227,28 +1263,41 @@ BEGIN
     END IF;
 
     -- Every statement of a DO block that is running is on the stack.
-    statements := CASE WHEN split_part(stack, E'\n', -1) !~ 'PL/pgSQL.*inline_code_block' THEN current_query() END;
+    IF split_part(stack, E'\n', -1) !~ 'PL/pgSQL.*inline_code_block' THEN
+        statements := idempotency._without_literals(current_query());
+    END IF;
     IF but_innermost AND sql_functions IS NULL THEN
         stack := substr(stack, strpos(stack, 'PL/pgSQL'));
     END IF;
     statements := concat_ws(' ', stack, sql_functions, statements);
 
     IF statements ~* $re$\m(fetch|move)\M|PL/pgSQL[^\n]*\mfor\M$re$ THEN
-        statements := concat_ws(' ', statements, (SELECT string_agg(statement, ' ') FROM pg_cursors));
+        is_indirect := true;
+        statements := concat_ws(' ', statements,
+            (SELECT string_agg(idempotency._without_literals(statement), ' ') FROM pg_cursors));
     END IF;
     IF statements ~* $re$\mexecute\M$re$ THEN
-        statements := concat_ws(' ', statements, (SELECT string_agg(statement, ' ') FROM pg_prepared_statements
-                                                   WHERE strpos(lower(statements), lower(name)) > 0));
+        statements := concat_ws(' ', statements,
+            (SELECT string_agg(idempotency._without_literals(statement), ' ') FROM pg_prepared_statements
+              WHERE strpos(lower(concat(stack, current_query())), lower(name)) > 0));
     END IF;
-    RETURN statements;
+
+    -- An upsert evaluates nothing again.
+    IF regexp_replace(statements, $re$\mdo\s+update\s+set\M$re$, '', 'gi') ~* (
+           $re$\m(update\M.*\mset|delete\s+from|merge\s+into|(for|key)\s+(update|share))\M|$re$ ||
+           $re$\m(delete|merge|for|key)\s*(/[*]|--)$re$) THEN
+        RETURN true;
+    ELSIF NOT is_indirect THEN
+        PERFORM set_config('idempotency_portable.locks_no_rows', question, true);
+    END IF;
+    RETURN false;
 END $$;
 
-CREATE OR REPLACE FUNCTION idempotency._refuse_recheck(call text, scope text, key text, caller_sees boolean)
+CREATE OR REPLACE FUNCTION idempotency._refuse_recheck(call text, scope text, key text, caller_is_clear boolean)
     RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
 #variable_conflict use_variable
 DECLARE
     stack text;
-    statements text;
     claimed_at timestamptz;
 BEGIN
     SELECT CASE WHEN k.state = 'processing' AND k.attempt = 1 THEN k.created_at ELSE k.lease_until END
@@ -1259,24 +1308,24 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Only a cursor's statement outlasts the client's message.
-    IF claimed_at < statement_timestamp() AND (current_query() !~* $re$\m(fetch|move)\M$re$ OR
-                                               NOT EXISTS (SELECT FROM pg_cursors WHERE creation_time <= claimed_at)) THEN
+    -- Only a cursor or a portal outlasts the client's message.
+    IF claimed_at < statement_timestamp() AND NOT EXISTS (SELECT FROM pg_cursors WHERE creation_time <= claimed_at) THEN
         RETURN;
     END IF;
 
     -- The first three lines are this function, its call and the entry point.
     GET DIAGNOSTICS stack = PG_CONTEXT;
-    statements := idempotency._running_statements(array_to_string((string_to_array(stack, E'\n'))[4:], E'\n'), caller_sees);
+    stack := array_to_string((string_to_array(stack, E'\n'))[4:], E'\n');
+    IF stack = '' AND caller_is_clear THEN
+        RETURN;
+    END IF;
 
-    -- An upsert evaluates nothing again.  A view or a rule can hide a lock on rows.
-    IF regexp_replace(statements, $re$\mdo\s+update\s+set\M$re$, '', 'gi') ~* (
-           $re$\m(update\M.*\mset|delete\s+from|merge\s+into|for\s+(update|no|share|key))\M|$re$ ||
-           $re$\m(delete|merge|for)\s*(/[*]|--)$re$)
-       OR (statements IS NOT NULL AND EXISTS (
+    -- A view, or a rule for INSERT, can hide a lock on rows.
+    IF idempotency._may_lock_rows(stack, caller_is_clear) OR EXISTS (
            SELECT FROM pg_rewrite
             WHERE ev_class = ANY (ARRAY(SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384))
-              AND (ev_type <> '1' OR strpos(ev_action, ':hasForUpdate true') > 0))) THEN
+              AND (strpos(ev_action, ':hasForUpdate true') > 0
+                   OR (ev_type = '3' AND ev_action::text ~ ':commandType [24]'))) THEN
         RAISE serialization_failure USING
             MESSAGE = 'could not serialize access due to concurrent update',
             DETAIL = format('A statement that locks rows has called idempotency.%s() twice for one key.', call) ||
@@ -1287,9 +1336,10 @@ BEGIN
     END IF;
 END $$;
 
-COMMENT ON FUNCTION idempotency._caller_sees IS 'internal: whether an attempt is older than the calling statement';
+COMMENT ON FUNCTION idempotency._caller_is_clear IS 'internal: whether the calling statement is known not to be rechecking';
 COMMENT ON FUNCTION idempotency._may_be_ours IS 'internal: whether an answer can rest on this transaction''s own claim';
-COMMENT ON FUNCTION idempotency._running_statements IS 'internal: the text of the statements around a call';
+COMMENT ON FUNCTION idempotency._without_literals IS 'internal: SQL without its strings and comments';
+COMMENT ON FUNCTION idempotency._may_lock_rows IS 'internal: whether a statement around a call locks rows';
 COMMENT ON FUNCTION idempotency._refuse_recheck IS 'internal: refuse a call that PostgreSQL may be making for the second time';
 
 -- Carry out a decision to acquire a key that has no row.  NULL if it has one now.
@@ -1566,11 +1616,14 @@ CREATE OR REPLACE FUNCTION idempotency.claim(
 DECLARE
     answer idempotency.claim_result := idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation,
                                                             ttl, lease, wait, takeover, subject, token);
-    seen boolean;
+    snapshot bytea;
+    is_clear boolean;
 BEGIN
     IF answer.outcome = 'in_progress' THEN
-        seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
-        PERFORM idempotency._refuse_recheck('claim', scope COLLATE "C", key, seen) WHERE idempotency._may_be_ours(answer);
+        snapshot := idempotency._snapshot();
+        is_clear := idempotency._caller_is_clear(scope COLLATE "C", key, answer, snapshot);
+        PERFORM idempotency._refuse_recheck('claim', scope COLLATE "C", key, is_clear)
+          WHERE idempotency._may_be_ours(answer);
     END IF;
     RETURN NEXT answer;
 END $$;
@@ -1634,11 +1687,13 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
 DECLARE
     answer idempotency.claim_result :=
         idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
-    seen boolean;
+    snapshot bytea;
+    is_clear boolean;
 BEGIN
     IF idempotency._may_be_ours(answer) THEN
-        seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
-        PERFORM idempotency._refuse_recheck('first_time', scope COLLATE "C", key, seen);
+        snapshot := idempotency._snapshot();
+        is_clear := idempotency._caller_is_clear(scope COLLATE "C", key, answer, snapshot);
+        PERFORM idempotency._refuse_recheck('first_time', scope COLLATE "C", key, is_clear);
     END IF;
     RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
 END $$;
@@ -1654,7 +1709,8 @@ DECLARE
     fingerprint bytea;
     answer idempotency.claim_result;
     deadline timestamptz;
-    seen boolean;
+    snapshot bytea;
+    is_clear boolean;
     taken integer[];
 BEGIN
     PERFORM idempotency._require_closed(), idempotency._check_text('scope', scope),
@@ -1687,8 +1743,9 @@ BEGIN
             wait := deadline - clock_timestamp();
         END IF;
         IF idempotency._may_be_ours(answer) THEN
-            seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
-            PERFORM idempotency._refuse_recheck('first_time_batch', scope COLLATE "C", key, seen);
+            snapshot := idempotency._snapshot();
+            is_clear := idempotency._caller_is_clear(scope COLLATE "C", key, answer, snapshot);
+            PERFORM idempotency._refuse_recheck('first_time_batch', scope COLLATE "C", key, is_clear);
         END IF;
         IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN
             taken := taken || ordinal;
@@ -3331,8 +3388,12 @@ BEGIN
     -- If nothing has happened, the next request may differ.
     IF is_first AND (verdict = 'released' OR (verdict = 'not done' AND NOT started)) THEN
         PERFORM idempotency.release(scope, key, token);
-        DELETE FROM idempotency.idempotency_keys k
-         WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+        BEGIN
+            DELETE FROM idempotency.idempotency_keys k
+             WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+        EXCEPTION WHEN foreign_key_violation OR restrict_violation THEN
+            -- A record that a user's row refers to stays, released.
+        END;
         RETURN 'free';
     ELSIF verdict = 'released' OR may_run_again THEN
         PERFORM idempotency.release(scope, key, token);
@@ -3645,6 +3706,13 @@ COMMENT ON VIEW idempotency._levels IS 'internal: its column privileges record t
 COMMENT ON VIEW idempotency.access IS 'the levels given with grant_access()';
 COMMENT ON VIEW idempotency._releases IS 'internal: its column privileges record how far update_access() has got';
 
+CREATE OR REPLACE FUNCTION idempotency._has_call_of_1_1(role regrole) RETURNS boolean STABLE
+    LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM pg_proc, aclexplode(proacl), idempotency._rights()
+                    WHERE pronamespace = 'idempotency'::regnamespace AND grantee = role AND since = '1.1'
+                      AND privilege = format('EXECUTE ON FUNCTION idempotency.%I', proname))
+$$;
+
 -- The latest release whose calls a role has been given.
 --
 -- For 1.1 there is no record.  A role has had its calls if it holds one, or if the
@@ -3654,9 +3722,7 @@ CREATE OR REPLACE FUNCTION idempotency._release_given(role regrole) RETURNS inte
     SELECT coalesce(
         (SELECT max(string_to_array(attname, '.')::integer[]) FROM pg_attribute, aclexplode(attacl)
           WHERE attrelid = 'idempotency._releases'::regclass AND grantee = role),
-        CASE WHEN EXISTS (SELECT FROM pg_proc, aclexplode(proacl), idempotency._rights()
-                           WHERE pronamespace = 'idempotency'::regnamespace AND grantee = role AND since = '1.1'
-                             AND privilege = format('EXECUTE ON FUNCTION idempotency.%I', proname))
+        CASE WHEN idempotency._has_call_of_1_1(role)
                OR (SELECT count(DISTINCT xmin::text) > 1 FROM pg_type
                     WHERE oid IN ('idempotency.key_record'::regtype, 'idempotency.http_answer'::regtype))
              THEN '{1,1}'::integer[] ELSE '{1,0}' END)
@@ -3681,7 +3747,17 @@ CREATE OR REPLACE FUNCTION idempotency.update_access() RETURNS void
     LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     command text;
+    lacking regrole;
 BEGIN
+    FOR lacking IN
+        SELECT DISTINCT role FROM idempotency.access
+         WHERE level <> 'monitor' AND idempotency._release_given(role) = '{1,1}' AND NOT idempotency._has_call_of_1_1(role)
+    LOOP
+        RAISE WARNING 'role % has none of the calls that 1.1 added, and is not given them', lacking
+            USING DETAIL = 'Either they were revoked, or update_access() was not called on 1.1.',
+                  HINT = 'To give them, call idempotency.grant_access() again for the role.';
+    END LOOP;
+
     FOREACH command IN ARRAY ARRAY(
         WITH roles AS MATERIALIZED (
             SELECT role, array_agg(level) AS held, idempotency._release_given(role) AS given
@@ -3698,6 +3774,7 @@ BEGIN
     PERFORM idempotency._let_owner_dump();
 END $$;
 
+COMMENT ON FUNCTION idempotency._has_call_of_1_1 IS 'internal: whether a role holds any call that 1.1 added';
 COMMENT ON FUNCTION idempotency._release_given IS 'internal: the latest release whose calls a role has been given';
 COMMENT ON FUNCTION idempotency._let_owner_dump IS 'internal: let the owner of the database read the extension''s tables';
 COMMENT ON FUNCTION idempotency.update_access IS 'give each role the calls that its levels have gained';
@@ -3806,7 +3883,8 @@ IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_cron') THEN
         IF installed IS NOT NULL AND pg_get_userbyid(installer) <> current_user THEN
             RAISE insufficient_privilege USING MESSAGE = format('role %s must schedule it', installer);
         ELSIF NOT EXISTS (SELECT FROM cron.job WHERE database = current_database() AND command ~ 'idempotency[.]purge') THEN
-            PERFORM cron.schedule('idempotency-purge', '* * * * *', 'SELECT idempotency.purge(100000)');
+            PERFORM cron.schedule('idempotency-purge', '* * * * *',
+                                  'SELECT idempotency.purge(100000) WHERE idempotency.needs_purging()');
             RAISE NOTICE 'scheduled idempotency.purge() for every minute, as the pg_cron job "idempotency-purge"';
         END IF;
     EXCEPTION WHEN OTHERS THEN

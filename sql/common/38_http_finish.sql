@@ -49,8 +49,12 @@ BEGIN
     -- If nothing has happened, the next request may differ.
     IF is_first AND (verdict = 'released' OR (verdict = 'not done' AND NOT started)) THEN
         PERFORM idempotency.release(scope, key, token);
-        DELETE FROM idempotency.idempotency_keys k
-         WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+        BEGIN
+            DELETE FROM idempotency.idempotency_keys k
+             WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+        EXCEPTION WHEN foreign_key_violation OR restrict_violation THEN
+            -- A record that a user's row refers to stays, released.
+        END;
         RETURN 'free';
     ELSIF verdict = 'released' OR may_run_again THEN
         PERFORM idempotency.release(scope, key, token);

@@ -14,6 +14,7 @@ DECLARE
     installed pg_catalog.text;
     installer pg_catalog.regrole;
     invokers pg_catalog.oid[];
+    rights_were_lost pg_catalog.bool;
     needs_repair pg_catalog.bool;
 BEGIN
 
@@ -33,9 +34,11 @@ FOR look IN 1..2 LOOP
         installed := coalesce(substring(pg_get_functiondef(to_regprocedure('idempotency.api_version()'))
                                         FROM '''([0-9]+[.][0-9]+)'''),
                               CASE WHEN to_regproc('idempotency._request') IS NOT NULL THEN '1.0' END);
-        SELECT has_function_privilege('public', oid, 'EXECUTE')
-               OR (current_setting('citus.version', true) IS NOT NULL AND pg_has_role(proowner, 'USAGE'))
-          INTO needs_repair FROM pg_proc WHERE oid = to_regproc('idempotency._set_access') AND installed IS NOT NULL;
+        SELECT has_function_privilege('public', p.oid, 'EXECUTE') OR nspacl IS NULL,
+               current_setting('citus.version', true) IS NOT NULL AND pg_has_role(proowner, 'USAGE')
+          INTO rights_were_lost, needs_repair FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+         WHERE p.oid = to_regproc('idempotency._set_access') AND installed IS NOT NULL;
+        needs_repair := needs_repair OR rights_were_lost;
     END IF;
     IF installed = '@VERSION@' AND needs_repair IS NOT TRUE THEN
         PERFORM set_config('search_path', callers_path, true);

@@ -3,23 +3,38 @@
 -- on Citus we revoke again whatever is revoked here.
 IF needs_repair THEN
     DECLARE
-        was_open boolean := has_function_privilege('public', 'idempotency._set_access'::regproc, 'EXECUTE');
-        routine regprocedure;
+        open_to_all name[] := current_setting('pg_idempotency.open_to_all');
+        command text;
     BEGIN
-        FOR routine IN
-            SELECT oid FROM pg_proc
-             WHERE pronamespace = 'idempotency'::regnamespace AND proowner = installer
-               AND proname <> ALL (current_setting('pg_idempotency.open_to_all')::name[])
-               AND (was_open OR NOT has_function_privilege('public', oid, 'EXECUTE'))
+        FOR command IN
+            -- The restore has also handed out the default privileges.  Those show on
+            -- a function and a view that no level includes.
+            SELECT DISTINCT format('REVOKE ALL ON ALL %s IN SCHEMA idempotency FROM %s CASCADE',
+                                   kind, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC'))
+              FROM (SELECT 'ROUTINES', proacl FROM pg_proc WHERE oid = 'idempotency._set_access'::regproc
+                    UNION ALL
+                    SELECT 'TABLES', relacl FROM pg_class WHERE oid = 'idempotency._levels'::regclass) o (kind, acl),
+                   aclexplode(acl)
+             WHERE rights_were_lost AND grantee <> installer
+               AND grantee IN (SELECT d.grantee FROM pg_default_acl, aclexplode(defaclacl) d)
         LOOP
-            EXECUTE format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', routine);
+            EXECUTE command;
         END LOOP;
-        IF was_open THEN
-            GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
-            RAISE NOTICE 'closed the functions of pg_idempotency, which every role could call'
-                USING HINT = 'If idempotency.access has lost its roles, give them their levels with idempotency.grant_access().';
-        END IF;
+        FOR command IN
+            SELECT format(CASE WHEN proname = ANY (open_to_all) THEN 'GRANT EXECUTE ON ROUTINE %s TO PUBLIC'
+                               ELSE 'REVOKE ALL ON ROUTINE %s FROM PUBLIC' END, oid::regprocedure)
+              FROM pg_proc
+             WHERE pronamespace = 'idempotency'::regnamespace AND proowner = installer
+               AND (rights_were_lost OR (proname <> ALL (open_to_all) AND NOT has_function_privilege('public', oid, 'EXECUTE')))
+        LOOP
+            EXECUTE command;
+        END LOOP;
     END;
+    IF rights_were_lost THEN
+        GRANT USAGE ON SCHEMA idempotency TO PUBLIC;
+        RAISE NOTICE 'repaired the rights on the functions of pg_idempotency'
+            USING HINT = 'If idempotency.access has lost its roles, give them their levels with idempotency.grant_access().';
+    END IF;
     IF installed = '@VERSION@' THEN
         PERFORM set_config('search_path', callers_path, true);
         RETURN;

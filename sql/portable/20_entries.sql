@@ -10,11 +10,14 @@ CREATE OR REPLACE FUNCTION idempotency.claim(
 DECLARE
     answer idempotency.claim_result := idempotency._request('claim', scope COLLATE "C", key, fingerprint, operation,
                                                             ttl, lease, wait, takeover, subject, token);
-    seen boolean;
+    snapshot bytea;
+    is_clear boolean;
 BEGIN
     IF answer.outcome = 'in_progress' THEN
-        seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
-        PERFORM idempotency._refuse_recheck('claim', scope COLLATE "C", key, seen) WHERE idempotency._may_be_ours(answer);
+        snapshot := idempotency._snapshot();
+        is_clear := idempotency._caller_is_clear(scope COLLATE "C", key, answer, snapshot);
+        PERFORM idempotency._refuse_recheck('claim', scope COLLATE "C", key, is_clear)
+          WHERE idempotency._may_be_ours(answer);
     END IF;
     RETURN NEXT answer;
 END $$;

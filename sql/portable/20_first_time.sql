@@ -27,11 +27,13 @@ CREATE OR REPLACE FUNCTION idempotency.first_time(
 DECLARE
     answer idempotency.claim_result :=
         idempotency._request('first_time', scope COLLATE "C", key, fingerprint, operation, ttl, wait => wait);
-    seen boolean;
+    snapshot bytea;
+    is_clear boolean;
 BEGIN
     IF idempotency._may_be_ours(answer) THEN
-        seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
-        PERFORM idempotency._refuse_recheck('first_time', scope COLLATE "C", key, seen);
+        snapshot := idempotency._snapshot();
+        is_clear := idempotency._caller_is_clear(scope COLLATE "C", key, answer, snapshot);
+        PERFORM idempotency._refuse_recheck('first_time', scope COLLATE "C", key, is_clear);
     END IF;
     RETURN idempotency._is_new(answer.outcome, answer.state, NULL);
 END $$;
@@ -47,7 +49,8 @@ DECLARE
     fingerprint bytea;
     answer idempotency.claim_result;
     deadline timestamptz;
-    seen boolean;
+    snapshot bytea;
+    is_clear boolean;
     taken integer[];
 BEGIN
     PERFORM idempotency._require_closed(), idempotency._check_text('scope', scope),
@@ -80,8 +83,9 @@ BEGIN
             wait := deadline - clock_timestamp();
         END IF;
         IF idempotency._may_be_ours(answer) THEN
-            seen := idempotency._caller_sees(scope COLLATE "C", key, answer);
-            PERFORM idempotency._refuse_recheck('first_time_batch', scope COLLATE "C", key, seen);
+            snapshot := idempotency._snapshot();
+            is_clear := idempotency._caller_is_clear(scope COLLATE "C", key, answer, snapshot);
+            PERFORM idempotency._refuse_recheck('first_time_batch', scope COLLATE "C", key, is_clear);
         END IF;
         IF idempotency._is_new(answer.outcome, answer.state, ordinal) THEN
             taken := taken || ordinal;

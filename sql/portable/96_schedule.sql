@@ -5,7 +5,8 @@ IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_cron') THEN
         IF installed IS NOT NULL AND pg_get_userbyid(installer) <> current_user THEN
             RAISE insufficient_privilege USING MESSAGE = format('role %s must schedule it', installer);
         ELSIF NOT EXISTS (SELECT FROM cron.job WHERE database = current_database() AND command ~ 'idempotency[.]purge') THEN
-            PERFORM cron.schedule('idempotency-purge', '* * * * *', 'SELECT idempotency.purge(100000)');
+            PERFORM cron.schedule('idempotency-purge', '* * * * *',
+                                  'SELECT idempotency.purge(100000) WHERE idempotency.needs_purging()');
             RAISE NOTICE 'scheduled idempotency.purge() for every minute, as the pg_cron job "idempotency-purge"';
         END IF;
     EXCEPTION WHEN OTHERS THEN

@@ -160,11 +160,16 @@ compare(
 	});
 
 # A recheck.  The isolation specs "recheck" and "recheck_refused" have real ones.
+$node->safe_psql($_, 'CREATE TABLE public.accounts AS SELECT 0 AS balance FROM generate_series(1, 2)') for qw(extension portable);
 compare_script(
-	'an UPDATE that has one key for two rows', '1', '40001', q{
-	CREATE TABLE public.accounts AS SELECT 0 AS balance FROM generate_series(1, 2);
+	'an UPDATE that has one key for two rows', '1', '1', q{
 	UPDATE accounts SET balance = 1 WHERE first_time('s', 'two rows');
 	SELECT sum(balance) FROM accounts});
+compare_script(
+	'such a statement, while another transaction commits', '1', '40001', q{
+	BEGIN; DECLARE c CURSOR FOR SELECT 1 FROM accounts WHERE first_time('s', 'two rows again') FOR UPDATE;
+	MEANWHILE SELECT first_time('s', 'unrelated');
+	FETCH ALL c});
 
 # Triggers, and the work of run().
 my $trigger = q{BEGIN;

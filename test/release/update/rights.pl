@@ -59,6 +59,13 @@ sub beyond
 	return [ grep { !$known{$_} } @{$these} ];
 }
 
+# A restore creates the extension anew, which lets the database's owner dump it.
+sub rights_but_the_owners
+{
+	my ($database) = @_;
+	return [ grep { !/^pg_database_owner\ /x } @{ rights($node, $database) } ];
+}
+
 sub restored
 {
 	my ($edition, $database, $name) = @_;
@@ -88,7 +95,7 @@ for my $edition (@EDITIONS)
 		"$edition: and gives only the new public calls");
 	is($node->safe_psql($database, 'SET ROLE auditor; SELECT key FROM idempotency.in_doubt; SELECT in_doubt FROM idempotency.health'),
 		"in_doubt\n1", "$edition: views that were granted by hand can still be read");
-	is_deeply(rights($node, restored($edition, $database, 'dumped_between')), $updated, "$edition: a dump keeps them");
+	is_deeply(rights_but_the_owners(restored($edition, $database, 'dumped_between')), $updated, "$edition: a dump keeps them");
 
 	is(sqlstate($node, $database, 'SET ROLE oncall; SELECT idempotency.update_access()'),
 		'42501', "$edition: update_access is the owner's");
@@ -108,7 +115,7 @@ for my $edition (@EDITIONS)
 
 	# CREATE EXTENSION in a dump gives the newest release.
 	$node->safe_psql($early, $UPDATE{$edition}) if $edition eq 'portable';
-	is_deeply(rights($node, $early), $updated, "$edition: a dump from before the update restores its rights");
+	is_deeply(rights_but_the_owners($early), $updated, "$edition: a dump from before the update restores its rights");
 	$node->safe_psql($early, 'SELECT idempotency.update_access(), idempotency.update_access()');
 	is_deeply(rights($node, $early), $current, "$edition: and update_access, even twice, adds the same");
 
@@ -131,7 +138,8 @@ SELECT format('REVOKE ALL ON FUNCTION %s FROM app', oid::regprocedure) FROM pg_p
  WHERE pronamespace = 'idempotency'::regnamespace AND proname ~ '^(_run_|run$|first_time_batch)' \gexec
 SQL
 
-	$node->safe_psql($database, "SET ROLE $edition; $UPDATE{$edition} SELECT idempotency.update_access()");
+	$node->psql($database, "SET ROLE $edition; $UPDATE{$edition} SELECT idempotency.update_access()", stderr => \my $warnings);
+	is_deeply([ $warnings =~ /role\ (.*)\ has\ none/gx ], ['app'], "$edition: a warning names a role that has no call of 1.1");
 	is_deeply([ grep { /^app\ (?:run|first_time_batch|http_begin)\ /x } @{ rights($node, $database) } ],
 		['app http_begin EXECUTE'], "$edition: a role that has lost all the calls of 1.1 does not get them back");
 }

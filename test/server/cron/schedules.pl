@@ -82,7 +82,8 @@ for my $before (q{}, source_text('sql/released/portable--1.1.sql'))
 	as_purger($before);
 	like(run_script('purger'), qr/NOTICE:\s+scheduled/x, 'the script says that it schedules the purge');
 	is(run_script('purger'), q{}, 'once');
-	is($node->safe_psql('postgres', $jobs), 'idempotency-purge|* * * * *|purger|SELECT idempotency.purge(100000)', 'as its own role');
+	is($node->safe_psql('postgres', $jobs),
+		'idempotency-purge|* * * * *|purger|SELECT idempotency.purge(100000) WHERE idempotency.needs_purging()', 'as its own role');
 }
 
 as_purger($remove . source_text('sql/released/portable--1.1.sql'));

@@ -25,11 +25,11 @@ sub new_database
 
 sub restored_without_rights
 {
-	my ($name, $sql) = @_;
+	my ($name, $sql, $defaults) = @_;
 
 	add_every_state($node, new_database($name, $sql));
 	$node->command_ok([ qw(pg_dump -Fc --no-acl --no-owner -f), $dump, $name ], "$name: dump");
-	$node->command_ok([ qw(pg_restore --exit-on-error --no-owner -U owner -d), new_database("${name}_copy", q{}), $dump ],
+	$node->command_ok([ qw(pg_restore --exit-on-error --no-owner -U owner -d), new_database("${name}_copy", $defaults // q{}), $dump ],
 		"$name: restore");
 	return "${name}_copy";
 }
@@ -69,6 +69,23 @@ for my $release (qw(1.0 1.1))
 
 	$node->safe_psql($old, "SET ROLE owner; $script");
 	is($node->safe_psql($old, $open), $open_when_fresh, "an update closes what a restore of $release left open");
+}
+
+my %defaults = (generous => 'GRANT ALL ON %s TO app', strict => 'REVOKE ALL ON %s FROM PUBLIC');
+for my $name (sort keys %defaults)
+{
+	my $database = restored_without_rights($name, $script,
+		join q{;}, map { sprintf "ALTER DEFAULT PRIVILEGES FOR ROLE owner $defaults{$name}", $_ } qw(FUNCTIONS TABLES));
+
+	$node->safe_psql($database, "SET ROLE owner; $script");
+	is($node->safe_psql($database, $open), $open_when_fresh, "$name default privileges: PUBLIC has what it should");
+	is(sqlstate($node, $database, "SET ROLE app; $_"), '42501', "$name default privileges: no role gains: $_")
+	  for q{SELECT idempotency.erase_scope('states')}, 'TABLE idempotency.idempotency_keys';
+	is( $node->safe_psql(
+			$database, q{SELECT idempotency.grant_access('app', 'application') \gset
+			SET ROLE app; SELECT idempotency.first_time('s', 'k')}),
+		't',
+		"$name default privileges: a level works");
 }
 
 my %extensions = (

@@ -18,6 +18,7 @@ setup
         AS $$ DECLARE r record; BEGIN FOR r IN SELECT helpers.in_plpgsql() AS new LOOP RETURN r.new; END LOOP; END $$;
     CREATE FUNCTION helpers.claims() RETURNS boolean LANGUAGE plpgsql
         AS $$ BEGIN RETURN (SELECT outcome = 'acquired' FROM idempotency.claim('s', 'k', NULL)); END $$;
+    CREATE FUNCTION helpers.next(jobs refcursor, OUT id integer) LANGUAGE plpgsql AS $$ BEGIN FETCH jobs INTO id; END $$;
     CREATE FUNCTION helpers.credit() RETURNS void LANGUAGE sql
         AS $$ UPDATE accounts SET balance = balance + 5 WHERE idempotency.first_time('s', 'k') $$;
 
@@ -37,6 +38,7 @@ teardown
 
 session other
 setup       { BEGIN; UPDATE accounts SET balance = balance + 1; }
+step add    { INSERT INTO accounts VALUES (2, 0); COMMIT; BEGIN; UPDATE accounts SET balance = 1 WHERE id = 1; }
 step commit { COMMIT; }
 
 session consumer
@@ -87,6 +89,13 @@ step prepare    { PREPARE credit AS UPDATE accounts SET balance = balance + 5 WH
 step execute    { EXECUTE credit; }
 step declare    { BEGIN; DECLARE c CURSOR FOR SELECT id FROM accounts WHERE helpers.in_plpgsql() FOR UPDATE; }
 step fetch      { FETCH c; }
+step quotes     { WITH a AS (SELECT $$'$$) UPDATE accounts SET balance = 5 WHERE helpers.in_plpgsql() AND $$'$$ <> ''; }
+step sorted
+{
+    BEGIN;
+    DECLARE jobs CURSOR FOR SELECT id FROM accounts WHERE idempotency.first_time('s', id::text) ORDER BY -id FOR UPDATE;
+}
+step next       { SELECT helpers.next('jobs'); }
 step rollback   { ROLLBACK; }
 step claim      { SELECT helpers.credit_if($$(SELECT outcome = 'acquired' FROM idempotency.claim('s', id::text, NULL))$$); }
 step batch      { SELECT helpers.credit_if($$EXISTS (SELECT FROM idempotency.first_time_batch('s', ARRAY[id::text]))$$); }
@@ -111,6 +120,11 @@ permutation merge_on commit look
 permutation loop commit look
 permutation prepare execute commit look
 permutation declare fetch commit rollback look
+permutation quotes commit look
+
+# The sort takes both keys at the first fetch, and the second fetch rechecks.
+permutation add sorted next next commit rollback look
+
 permutation claim commit look
 permutation batch commit look
 permutation sql_body commit look

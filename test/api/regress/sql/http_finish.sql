@@ -39,6 +39,12 @@ SELECT history, pg_temp.answer('external', 429, started => false, history => his
        pg_temp.answer('external', 500, 'release', history => history) AS release
   FROM unnest('{checkpoint,attempt 2,erased}'::text[]) history;
 
+CREATE TABLE orders (scope text COLLATE "C", key text COLLATE "C", FOREIGN KEY (scope, key) REFERENCES idempotency.idempotency_keys);
+INSERT INTO orders SELECT 'finish', key FROM idempotency.http_begin('finish', 'referenced', 'POST', '/', token => tok('first'));
+SELECT idempotency.http_finish('finish', 'referenced', tok('first'), 'external', 503, override => 'release');
+SELECT state FROM idempotency.inspect('finish', 'referenced');
+DROP TABLE orders;
+
 -- What is stored, which is the format of 1.1.
 CREATE FUNCTION pg_temp.stored(headers jsonb, body bytea DEFAULT 'x', mode text DEFAULT 'transaction', override text DEFAULT NULL)
     RETURNS TABLE (result jsonb, body bytea, replay integer) LANGUAGE sql AS $$

@@ -3,6 +3,7 @@
 CREATE TABLE parents (id integer PRIMARY KEY, n integer);
 CREATE TABLE events (key text PRIMARY KEY, kind text, parent integer DEFAULT 1 REFERENCES parents);
 INSERT INTO parents VALUES (1, 0);
+CREATE RULE keep AS ON DELETE TO parents DO INSTEAD UPDATE parents SET n = 0;
 CREATE FUNCTION is_new(key text) RETURNS boolean LANGUAGE plpgsql
     AS $$ BEGIN RETURN idempotency.first_time('own', key); END $$;
 CREATE FUNCTION load_in_sql() RETURNS void LANGUAGE sql
@@ -16,6 +17,9 @@ INSERT INTO events SELECT k, 'update' FROM unnest('{plain,plain}'::text[]) k WHE
 INSERT INTO events SELECT k FROM unnest('{wrapped,wrapped}'::text[]) k WHERE is_new(k);
 INSERT INTO events SELECT k FROM unnest('{upsert,upsert}'::text[]) k WHERE idempotency.first_time('own', k)
     ON CONFLICT (key) DO UPDATE SET kind = 'twice';
+INSERT INTO events -- don't update, or set, anything
+SELECT * FROM (VALUES ('data', 'delete from here, for update'), ('data', E'it\'s {"op": "update", "set": 1}')) v ("for share")
+ WHERE is_new("for share") /* for update */;
 SELECT load_in_sql();
 PREPARE load AS INSERT INTO events SELECT k FROM unnest('{prepared,prepared}'::text[]) k WHERE is_new(k);
 EXECUTE load;

@@ -62,7 +62,7 @@ sub catalog
 SET search_path = pg_catalog;
 SELECT o.type, o.identity, obj_description(objid, classid::regclass::name),
        coalesce(proowner, relowner, typowner)::regrole, coalesce(proacl, relacl, typacl),
-       (SELECT initprivs FROM pg_init_privs WHERE (classoid, objoid) = (classid, objid)),
+       ARRAY(SELECT initprivs::text FROM pg_init_privs WHERE (classoid, objoid) = (classid, objid) ORDER BY objsubid),
        (SELECT count(*) FROM pg_depend e WHERE (e.classid, e.objid, e.deptype) = (d.classid, d.objid, 'e')),
        md5(pg_get_functiondef(p.oid)), md5(pg_get_viewdef(c.oid)), reloptions,
        ARRAY(SELECT (attname, atttypid::regtype, attcollation, attnotnull, attacl, col_description(attrelid, attnum))
