@@ -58,6 +58,7 @@ apply_fixes >/dev/null
 wait_for sql_is_true 'SELECT coalesce(sum(late_retries), 0) = 0 FROM idempotency.stats'
 is "$(sql "SELECT expires_at - lease_until > '23 h' FROM idempotency.first_time('late', 'new', NULL, 'pay') f,
 	idempotency.inspect('late', CASE WHEN f THEN 'new' END)") $(verdicts doctor)" 't exit 0' '  and its fix works'
+sql 'ALTER DATABASE postgres RESET ALL'
 
 finds 'a misspelt policy, beside one that a route has used' policies "
 	INSERT INTO idempotency.policies (operation, ttl) VALUES ('POST /payments', '7 days'), ('POST /paymnt''s', '9 days');
