@@ -7,7 +7,7 @@ tools=$SOURCE/test/tools
 # shellcheck source=test/tools/checks.sh
 . "$tools/checks.sh"
 
-sql 'CREATE ROLE owner LOGIN; CREATE ROLE nobody LOGIN'
+sql 'CREATE ROLE owner LOGIN; CREATE ROLE nobody LOGIN; CREATE ROLE app LOGIN'
 
 # passes NAME FILE [VARIABLE=VALUE...] [WRAPPER]
 passes() {

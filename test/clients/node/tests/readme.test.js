@@ -59,7 +59,7 @@ before(async () => {
   execFileSync('../generate', { cwd });
   execFileSync('node', ['node_modules/typescript/bin/tsc'], { cwd, stdio: 'inherit' });
 
-  await admin.query('DROP ROLE IF EXISTS app; CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app');
+  await admin.query('GRANT CREATE ON SCHEMA public TO app');
   Object.assign(process.env, { PGDATABASE: database, PGUSER: 'app' });
   execFileSync('node', ['setup.js'], { cwd, env: { ...process.env, PGUSER: 'owner' } });
 });
