@@ -179,7 +179,7 @@ run_maintenance(void)
 		if (whole_round && started < next_rebuild)
 			continue;
 		ok &= check_and_rebuild();
-		next_rebuild = now_us() + 5 * (now_us() - started);
+		next_rebuild = now_us() + 10 * (now_us() - started);
 		whole_round |= ok;
 	}
 }

@@ -81,6 +81,7 @@ main(int argc, char **argv)
 	long requests;
 	long steps;
 	int faults = 0;
+	int64_t started = now_us();
 
 	if (argc != 5)
 	{
@@ -112,6 +113,10 @@ main(int argc, char **argv)
 		}
 		else if (step + 1 < steps)
 			inject_fault(faults++);
+		if (step % 25 == 24)
+			fprintf(stderr, "After %ld s: %ld requests and %d faults\n",
+					(long) ((now_us() - started) / 1000000),
+					(long) progress->requests, faults);
 	}
 	stop_processes();
 
