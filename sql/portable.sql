@@ -883,10 +883,12 @@ DECLARE
     acquiring idempotency._record;
 BEGIN
     LOOP
-        -- A visible row whose xmin is open was written by this transaction.
+        -- A visible row whose xmin is open was written by this transaction, so any
+        -- xmax is the lock of one of its savepoints.
         SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
                CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin
                      AND k.xmax IS DISTINCT FROM pg_current_xact_id_if_assigned()::xid
+                     AND idempotency._fate(k.xmin) IS DISTINCT FROM 'open'
                     THEN idempotency._fate(k.xmax) END,
                k.*
           INTO seen FROM idempotency.idempotency_keys k
@@ -3373,29 +3375,33 @@ CREATE OR REPLACE FUNCTION idempotency._http_give_up(scope text, key text, token
 #variable_conflict use_variable
 DECLARE
     is_current boolean;
-    is_first boolean;
     may_run_again boolean;
 BEGIN
-    -- The lock keeps out a checkpoint, which would show that something has started.
-    -- Erasure hides whether there was one.
     PERFORM idempotency._open();
-    SELECT k.state = 'processing', k.attempt = 1 AND k.checkpoint IS NULL AND NOT k.erased, k.takeover
-      INTO is_current, is_first, may_run_again FROM idempotency.idempotency_keys k
-     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
-       AND k.token = token
-       FOR UPDATE;
 
-    -- If nothing has happened, the next request may differ.
-    IF is_first AND (verdict = 'released' OR (verdict = 'not done' AND NOT started)) THEN
-        PERFORM idempotency.release(scope, key, token);
-        BEGIN
-            DELETE FROM idempotency.idempotency_keys k
-             WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
-        EXCEPTION WHEN foreign_key_violation OR restrict_violation THEN
-            -- A record that a user's row refers to stays, released.
-        END;
-        RETURN 'free';
-    ELSIF verdict = 'released' OR may_run_again THEN
+    -- If nothing has happened, the next request may differ.  The lock keeps out a
+    -- checkpoint, which would show that something has.  Erasure hides whether there was one.
+    IF verdict = 'released' OR (verdict = 'not done' AND NOT started) THEN
+        PERFORM FROM idempotency.idempotency_keys k
+          WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+            AND k.token = token AND k.attempt = 1 AND k.checkpoint IS NULL AND NOT k.erased
+            FOR UPDATE;
+        IF FOUND THEN
+            PERFORM idempotency.release(scope, key, token);
+            BEGIN
+                DELETE FROM idempotency.idempotency_keys k
+                 WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key);
+            EXCEPTION WHEN foreign_key_violation OR restrict_violation THEN
+                -- A record that a user's row refers to stays, released.
+            END;
+            RETURN 'free';
+        END IF;
+    END IF;
+
+    SELECT k.state = 'processing', k.takeover INTO is_current, may_run_again FROM idempotency.idempotency_keys k
+     WHERE k.scope = scope AND k.key = key AND (k.scope, k.key) >= (idempotency._by_primary_key(scope), key)
+       AND k.token = token;
+    IF verdict = 'released' OR may_run_again THEN
         PERFORM idempotency.release(scope, key, token);
         RETURN 'free';
     END IF;

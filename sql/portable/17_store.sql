@@ -21,10 +21,12 @@ DECLARE
     acquiring idempotency._record;
 BEGIN
     LOOP
-        -- A visible row whose xmin is open was written by this transaction.
+        -- A visible row whose xmin is open was written by this transaction, so any
+        -- xmax is the lock of one of its savepoints.
         SELECT k.state = 'processing' AND idempotency._fate(k.xmin) = 'open',
                CASE WHEN k.xmax <> '0' AND k.xmax <> k.xmin
                      AND k.xmax IS DISTINCT FROM pg_current_xact_id_if_assigned()::xid
+                     AND idempotency._fate(k.xmin) IS DISTINCT FROM 'open'
                     THEN idempotency._fate(k.xmax) END,
                k.*
           INTO seen FROM idempotency.idempotency_keys k

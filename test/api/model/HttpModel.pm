@@ -66,11 +66,7 @@ sub _give_up
 		return 'free';
 	}
 	return $self->release(\%owner) || 'free' if $released || $row->{takeover};
-	return 'ID002' if $row->{state} ne 'processing';
-
-	# The row is locked, which the model can only express by keeping others away.
-	$self->{renewed} = 1;
-	return 'in_doubt';
+	return $row->{state} eq 'processing' ? 'in_doubt' : 'ID002';
 }
 
 sub http_finish

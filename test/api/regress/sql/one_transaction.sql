@@ -31,3 +31,11 @@ SELECT call, try('SELECT idempotency.' || call) FROM unnest(ARRAY[
 
 DROP FUNCTION huge_as_text;
 DELETE FROM idempotency.idempotency_keys WHERE scope = 'own';
+
+-- The lock that one of its savepoints took is not another transaction's.
+SELECT outcome FROM idempotency.claim('one', 'savepoints', NULL, token => tok('first'));
+BEGIN;
+SELECT try($$SELECT idempotency.checkpoint('one', 'savepoints', tok('first'), '1')$$);
+SELECT try($$SELECT idempotency.release('one', 'savepoints', tok('first'))$$);
+SELECT outcome FROM idempotency.verify('one', 'savepoints', NULL);
+COMMIT;
