@@ -9,7 +9,7 @@ use JSON::PP           qw(decode_json encode_json);
 use Test::More;
 
 use Drivers             qw(call);
-use HttpSuite::Database qw(sql);
+use HttpSuite::Database qw(eventually sql);
 use HttpSuite::Exchange;
 use HttpSuite::Instance;
 
@@ -104,7 +104,13 @@ sub post($server, $target, $key, $message, $status = 201)
 	});
 	push @headers, 'Client-Id' => 'shop', 'Idempotency-Key' => $key, 'Test-Plan' => $plan, 'Content-Length' => length $body;
 
-	my $answer = HttpSuite::Exchange->start($instances{$server}->url, "POST $target", \@headers, \$body)->answer;
+	# On a busy machine, an application that has just started may get no connection in time.
+	my $answer = eventually(
+		"$server answers",
+		sub {
+			my $got = HttpSuite::Exchange->start($instances{$server}->url, "POST $target", \@headers, \$body)->answer;
+			return $got->{body} !~ /"try_again"/ && $got;
+		});
 	return { %{$answer}{qw(status body)}, %{ $answer->{headers} }{qw(content-type location link idempotent-replayed)} };
 }
 
