@@ -17,7 +17,7 @@ from ._arguments import (
 )
 from ._concurrency import call
 from ._context import Context, entered
-from ._errors import InvalidArgumentError, MismatchError, UnfinishedError
+from ._errors import InvalidArgumentError, LeaseLostError, MismatchError, UnfinishedError
 from ._first_time import WAIT
 from ._lease import RELEASE, Lease, claim_alone, new_token
 from ._once import ANSWER_COLUMNS, FINGERPRINT, answer_from, first_answer, load, storing
@@ -82,6 +82,8 @@ async def _attempt(
                 if lease.released or values.get("takeover"):
                     try:
                         await lease.settle(RELEASE.bind(values))
+                    except LeaseLostError:
+                        pass  # it is not ours to release
                     except Exception:
                         logger.exception("a key could not be released, and waits for its lease")
                 raise

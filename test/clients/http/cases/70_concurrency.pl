@@ -137,8 +137,10 @@ sub leave_during_claim($r, $frozen)
 	$exchange->hang_up;
 	let_it_notice() unless $frozen;
 	sql('COMMIT');
-	eventually('the claim is answered',
-		sub { sql(q{SELECT count(*) = 1 FROM pg_stat_activity WHERE state = 'active' AND backend_type = 'client backend'}) eq 't' });
+
+	# A backend stays active while it waits for the rest of a frozen instance's pipeline.
+	my $working = q{state = 'active' AND backend_type = 'client backend' AND wait_event IS DISTINCT FROM 'ClientRead'};
+	eventually('the claim is answered', sub { sql("SELECT count(*) = 1 FROM pg_stat_activity WHERE $working") eq 't' });
 	return instance(0)->signal('CONT');
 }
 
