@@ -152,7 +152,7 @@ DECLARE
     wanted_key text COLLATE "C" := key;
     progress ALIAS FOR checkpoint;
 BEGIN
-    PERFORM idempotency._check_owner_call('checkpoint', scope, key, token),
+    PERFORM idempotency._require_closed(), idempotency._check_owner_call('checkpoint', scope, key, token),
             idempotency._check_not_null('checkpoint', progress IS NULL),
             idempotency._check_payload('checkpoint', progress, NULL),
             idempotency._lock_as_owner(wanted_scope, wanted_key, token);

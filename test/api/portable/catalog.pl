@@ -26,12 +26,15 @@ my %catalogs = (
 	relations => qq{
 		SELECT relname, relkind, relpersistence, reloptions, relacl, obj_description(oid, 'pg_class'),
 		       pg_get_indexdef(oid), md5(pg_get_viewdef(oid))
-		  FROM pg_class WHERE relnamespace = $ours AND relname <> '_record'},
+		  FROM pg_class WHERE relnamespace = $ours AND relname !~ '^_(record|tally|purges)'},
 	columns => qq{
 		SELECT relname, attnum, attname, atttypid::regtype, attcollation, attnotnull, attstorage, attacl
-		  FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE relnamespace = $ours AND relname <> '_record' AND attnum > 0},
+		  FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE relnamespace = $ours AND relname !~ '^_(record|tally|purges)' AND attnum > 0},
 	constraints => qq{SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = $ours},
 	schema => qq{SELECT nspacl FROM pg_namespace WHERE oid = $ours});
+
+# Only the extension's tables need a grant for the database's owner to dump them.
+$node->safe_psql('extension', 'REVOKE ALL ON ALL TABLES IN SCHEMA idempotency FROM pg_database_owner');
 
 for my $catalog (sort keys %catalogs)
 {

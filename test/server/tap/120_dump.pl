@@ -41,7 +41,7 @@ for my $method (sort keys %methods)
 			SELECT date_trunc('day', expires_at - now()) FROM idempotency.claim('shop', 'new', NULL, 'pay');}),
 		qq{1\n2|{"step": 2}\n4 days},
 		"$method: the application's rights, token, checkpoint and policy still hold");
-	is(sqlstate($node, $method, 'SET ROLE shop; SELECT idempotency.purge()'),
+	is(sqlstate($node, $method, q{SET ROLE shop; SELECT idempotency.erase_scope('states')}),
 		'42501', "$method: and it has gained no right");
 	is( $node->safe_psql(
 			$method, q{

@@ -12,7 +12,7 @@ my $keys = 'idempotency.idempotency_keys';
 
 # The connection has used the table before anything is added to it.
 my $session = $node->background_psql('postgres');
-$session->query_safe("SELECT idempotency.first_time('queue', 'before')");
+$session->query_safe("SELECT idempotency.first_time('queue', 'before', ttl => '1 day')");
 
 $node->safe_psql(
 	'postgres', qq{

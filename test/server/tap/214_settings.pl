@@ -14,14 +14,14 @@ my %documented = slurp_file(source_path('docs/operations.md')) =~
   /^\|\ `(idempotency\.\w+)`\ \|\ (`\w+`\ \|\ \w+)\ \|/gmx;
 my %actual = map { /^(\S+)\|(\S+)\|(\w+)$/x ? ($1 => "`$2` | $who{$3}") : () } split /\n/x,
   $node->safe_psql('postgres', "SELECT name, current_setting(name), context $ours");
-is(scalar keys %actual, 9, 'there are nine settings');
+is(scalar keys %actual, 10, 'there are ten settings');
 is_deeply(\%documented, \%actual, 'the manual has each, with its default and context');
 
 is($node->safe_psql('postgres', "SELECT name $ours AND short_desc !~ '^[A-Z].+\\.\$'"),
 	q{}, 'each is described by a sentence');
 is( $node->safe_psql('postgres',
 		"SELECT string_agg(substr(name, 13) || ':' || unit, ' ' ORDER BY name COLLATE \"C\") $ours"),
-	'default_lease:s default_ttl:s max_result_size:B purge_interval:s purge_time_budget:s',
+	'default_lease:s default_message_ttl:s default_ttl:s max_result_size:B purge_interval:s purge_time_budget:s',
 	'times and sizes have units');
 
 for my $row (split /\n/x,

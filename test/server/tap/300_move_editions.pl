@@ -84,7 +84,7 @@ sub check_move
 			       verify('s', key, fingerprint('{"amount": 1e1}'))}),
 		'replay replay available erased in_doubt available replay',
 		"$name: the application gets its answers and finishes a running attempt");
-	is(sqlstate($node, $database, "$as_app SELECT purge()"), '42501', "$name: and has gained no rights");
+	is(sqlstate($node, $database, "$as_app SELECT erase_scope('s')"), '42501', "$name: and has gained no rights");
 	return;
 }
 
