@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The release is the control file's default_version.  The SQL scripts, the C
-# client, the wheel and the Debian packages are built from that.  It must also
-# stand in the files below, whose tools cannot read it from there.
+# client and the Debian packages are built from that.  Each other package has it
+# in one file of its own.
 set -euo pipefail
 . test/tools/checks.sh
 
@@ -15,9 +15,8 @@ first() {
 
 is "$(first client/node/package.json '^  "version": "(.*?)"')" "$version" 'package.json has it'
 is "$(first client/node/package-lock.json '^  "version": "(.*?)"')" "$version" 'so has its lock file'
-is "$(first client/python/pyproject.toml '^\[tool.hatch.version\]\npath = "(.*?)"')" \
-	../../extension/pg_idempotency.control 'pyproject.toml reads the control file'
-is "$(first client/python/pyproject.toml '^version = (.*?)$')" '' 'and has no version of its own'
+is "$(first client/python/src/pg_idempotency/_version.py '= "(.*?)"')" "$version" "so has Python's _version.py"
+is "$(first client/python/pyproject.toml '^version = (.*?)$')" '' 'pyproject.toml has no version of its own'
 if [ -f client/java/pom.xml ]; then
 	is "$(first client/java/pom.xml '<version>(.*?)</version>')" "$version" 'pom.xml has it'
 fi
