@@ -67,7 +67,7 @@ call_recover_next(Event *event)
 {
 	static const char sql[] =
 		"SELECT token, key, subject, microseconds(created_at), attempt, "
-		"checkpoint FROM idempotency.recover_next(lease => $1)";
+		"checkpoint FROM idempotency.recover_next(scope => 'charge', lease => $1)";
 	const char *values[] = {MILLISECONDS(LEASE_MS)};
 	PGresult *result = session_query(event, REPLY_READ, sql, COUNTED(values));
 	bool taken = PQntuples(result) == 1;
