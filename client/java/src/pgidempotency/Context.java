@@ -31,7 +31,7 @@ final class Context implements AutoCloseable {
         this.guard = guard;
         pool = database.pool();
         outside = kind == Kind.OUTSIDE;
-        restoreSpring = Database.HAS_SPRING ? Spring.bind(pool, guard, kind != Kind.WORK) : () -> { };
+        restoreSpring = Database.HAS_SPRING ? Spring.bind(pool, guard, kind) : () -> { };
         INNERMOST.set(this);
     }
 

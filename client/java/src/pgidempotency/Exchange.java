@@ -1,6 +1,7 @@
 package pgidempotency;
 
 import static java.lang.System.Logger.Level.DEBUG;
+import static java.lang.System.Logger.Level.WARNING;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNullElse;
@@ -21,6 +22,7 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.TimeoutException;
+import java.util.function.BiConsumer;
 import pgidempotency.Problem.Refusal;
 
 /** One protected request, between {@code http_begin} and {@code http_finish}, which make the decisions. */
@@ -71,7 +73,7 @@ final class Exchange {
             }
         } catch (Refusal refusal) {
             if (refusal.getCause() != null) {
-                options.tellError(refusal.getCause(), request);
+                tell(options.onError, refusal.getCause());
             }
             response.send(refusal.problem.reply(options.documentationUrl));
         } catch (Throwable error) {
@@ -200,7 +202,11 @@ final class Exchange {
         if (!deadline.stop()) {
             throw ifLate.because(timeout());
         }
-        return response.finish();
+        Reply reply = response.finish();
+        if (reply.onlyMovesSlashOf(request.getRequestURI()) && !given.isStarted()) {
+            given.release();
+        }
+        return reply;
     }
 
     /** Says whether the response was stored. If not, the transaction is left to be rolled back. */
@@ -304,13 +310,21 @@ final class Exchange {
         return new TimeoutException("the request was not answered within " + options.timeout.toMillis() + " ms");
     }
 
-    /** A bad key never reaches a claim, so it has no outcome. */
+    /** A bad key never reaches a claim, so it has a problem's code in place of an outcome. */
     private void report() {
-        for (Outcome outcome : Outcome.values()) {
-            if (begun != null && outcome.toString().equals(begun.outcome())) {
-                options.client.report(
-                        scope, begun.key(), requireNonNullElse(options.operation, request.getMethod()), outcome, start);
-            }
+        if (begun != null) {
+            Outcome.find(begun.outcome()).ifPresentOrElse(
+                    outcome -> options.client.report(scope, begun.key(),
+                            requireNonNullElse(options.operation, request.getMethod()), outcome, start),
+                    () -> tell(options.onBadKey, begun.outcome()));
+        }
+    }
+
+    private <T> void tell(BiConsumer<T, HttpServletRequest> listener, T news) {
+        try {
+            listener.accept(news, request);
+        } catch (RuntimeException error) {
+            Errors.LOG.log(WARNING, "a listener of the filter failed", error);
         }
     }
 }

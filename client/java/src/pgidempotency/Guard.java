@@ -34,16 +34,29 @@ final class Guard {
 
     /** Those that have a savepoint, the latest first. */
     private final Deque<Handle> nested = new ArrayDeque<>();
+    private final Listeners listeners;
+    private Session.Step beforeCommit = () -> { };
     private boolean ended;
+    private boolean undidOthers;
     private volatile boolean closed;
 
-    Guard(Session session) {
+    Guard(Session session, Listeners listeners) {
         this.session = session;
+        this.listeners = listeners;
         given = new Handle(true);
     }
 
     Session session() {
         return session;
+    }
+
+    Listeners listeners() {
+        return listeners;
+    }
+
+    /** Runs the step whenever the work commits a transaction of its own. */
+    void beforeEachCommit(Session.Step step) {
+        beforeCommit = step;
     }
 
     /** The work's {@code tx}. */
@@ -80,6 +93,10 @@ final class Guard {
         if (nested.stream().anyMatch(handle -> handle.used)) {
             throw new TransactionEndedException("the work left a transaction of its own open", "25001", null);
         }
+        if (undidOthers) {
+            throw new TransactionEndedException("a transaction of the work was rolled back or abandoned, and took the"
+                    + " statements of another connection with it: commit it, or put those in outside()", "25001", null);
+        }
     }
 
     /** One connection of the work's, and all that came of it. */
@@ -90,6 +107,10 @@ final class Guard {
 
         /** Whether a statement has run in its savepoint. */
         private boolean used;
+
+        /** Whether another connection's has, whose code takes it for done. */
+        private boolean holdsOthers;
+        private int earlierListeners;
 
         Handle(boolean autoCommit) {
             this.autoCommit = autoCommit;
@@ -159,6 +180,9 @@ final class Guard {
                     case "commit", "rollback":
                         if (first == null) {
                             ended |= autoCommit;
+                            if (name.equals("commit")) {
+                                beforeCommit.run();
+                            }
                             end(name.equals("commit"));
                             return null;
                         }
@@ -181,6 +205,9 @@ final class Guard {
             }
 
             Object result = forward(target, method, arguments);
+            if (runs) {
+                noteStatements();
+            }
             Class<?> type = method.getReturnType();
             if (type == Connection.class) {
                 return connection;
@@ -210,7 +237,23 @@ final class Guard {
             if (!nested.contains(this)) {
                 session.execute(SAVEPOINT);
                 nested.push(this);
+                earlierListeners = listeners.count();
             }
+        }
+
+        /** This connection's statements now stand or fall with the latest savepoint, whoever has made that. */
+        private void noteStatements() {
+            Handle latest = nested.peek();
+            if (latest != null && latest != this) {
+                latest.holdsOthers = true;
+            }
+        }
+
+        /** Only code that rolls back on {@code tx} knows that other connections share its transaction. */
+        private void undo() throws SQLException {
+            session.execute("ROLLBACK TO " + SAVEPOINT + "; RELEASE " + SAVEPOINT);
+            undidOthers |= holdsOthers && this != given;
+            listeners.undoAfter(earlierListeners);
         }
 
         private void end(boolean keep) throws SQLException {
@@ -224,17 +267,26 @@ final class Guard {
                         "two transactions of the work overlap: end the later one first", "25001", null);
             }
             nested.pop();
-            used = false;
             try {
-                session.execute((keep ? "" : "ROLLBACK TO " + SAVEPOINT + "; ") + "RELEASE " + SAVEPOINT);
+                if (keep) {
+                    session.execute("RELEASE " + SAVEPOINT);
+                    if (used || holdsOthers) {
+                        noteStatements();
+                    }
+                } else {
+                    undo();
+                }
             } catch (SQLException error) {
                 // As with any transaction, a commit that fails has rolled back. A rollback that fails spoils all.
                 ended = true;
                 if (keep && "25P02".equals(error.getSQLState())) {
-                    session.execute("ROLLBACK TO " + SAVEPOINT + "; RELEASE " + SAVEPOINT);
+                    undo();
                     ended = false;
                 }
                 throw error;
+            } finally {
+                used = false;
+                holdsOthers = false;
             }
         }
 

@@ -143,6 +143,11 @@ public final class Idempotency {
         return released || lease != null && lease.isReleased();
     }
 
+    /** Whether the handler may have done something that a rollback cannot undo. */
+    boolean isStarted() {
+        return lease != null && lease.isStarted();
+    }
+
     boolean isWithheld() {
         return withheld;
     }

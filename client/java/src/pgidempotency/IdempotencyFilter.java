@@ -1,7 +1,6 @@
 package pgidempotency;
 
 import static java.lang.System.Logger.Level.ERROR;
-import static java.lang.System.Logger.Level.WARNING;
 import static java.util.Objects.requireNonNull;
 
 import jakarta.servlet.DispatcherType;
@@ -85,7 +84,8 @@ public final class IdempotencyFilter implements Filter {
         boolean takeover;
         Isolation isolation;
         String documentationUrl;
-        private BiConsumer<Throwable, HttpServletRequest> onError =
+        BiConsumer<String, HttpServletRequest> onBadKey = (code, request) -> { };
+        BiConsumer<Throwable, HttpServletRequest> onError =
                 (error, request) -> Errors.LOG.log(ERROR, "a protected request has failed", error);
 
         private Builder(IdempotencyClient client, Mode mode, Function<HttpServletRequest, String> scope) {
@@ -183,6 +183,12 @@ public final class IdempotencyFilter implements Filter {
             return this;
         }
 
+        /** Is told the problem's code, such as {@code key_missing}, when the filter answers 400. */
+        public Builder onBadKey(BiConsumer<String, HttpServletRequest> listener) {
+            onBadKey = requireNonNull(listener, "onBadKey");
+            return this;
+        }
+
         /** Is told why the filter answered 500 or 503. By default that is logged. */
         public Builder onError(BiConsumer<Throwable, HttpServletRequest> listener) {
             onError = requireNonNull(listener, "onError");
@@ -201,14 +207,6 @@ public final class IdempotencyFilter implements Filter {
                 return new IdempotencyFilter((Builder) clone());
             } catch (CloneNotSupportedException impossible) {
                 throw new AssertionError(impossible);
-            }
-        }
-
-        void tellError(Throwable error, HttpServletRequest request) {
-            try {
-                onError.accept(error, request);
-            } catch (RuntimeException alsoFailed) {
-                Errors.LOG.log(WARNING, "onError failed", alsoFailed);
             }
         }
 

@@ -1,6 +1,8 @@
 package pgidempotency;
 
 import java.util.Locale;
+import java.util.Optional;
+import java.util.stream.Stream;
 
 /** What became of a request. */
 public enum Outcome {
@@ -17,13 +19,13 @@ public enum Outcome {
     /** The key was used, and its response has been erased. */
     ERASED;
 
+    static Optional<Outcome> find(String name) {
+        return Stream.of(values()).filter(outcome -> outcome.toString().equals(name)).findAny();
+    }
+
     static Outcome named(String name) throws IdempotencyException {
-        for (Outcome outcome : values()) {
-            if (outcome.toString().equals(name)) {
-                return outcome;
-            }
-        }
-        throw new IdempotencyException("the server's outcome " + name + " is unknown to this release", null, null);
+        return find(name).orElseThrow(() -> new IdempotencyException(
+                "the server's outcome " + name + " is unknown to this release", null, null));
     }
 
     /** The name in SQL, such as {@code in_progress}. */

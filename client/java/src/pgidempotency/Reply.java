@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.regex.Pattern;
 
 /**
  * An HTTP response.
@@ -20,6 +21,9 @@ record Reply(int status, Map<String, List<String>> headers, byte[] body) {
             + " FROM pg_catalog.jsonb_each(headers) header,"
             + " pg_catalog.jsonb_array_elements_text('[]'::jsonb || header.value) line) AS header_lines";
 
+    private static final List<Integer> SEND_AGAIN = List.of(307, 308);
+    private static final Pattern ORIGIN_OR_QUERY = Pattern.compile("^(https?:)?//[^/]*|[?#].*");
+
     static Map<String, List<String>> noHeaders() {
         return new TreeMap<>(String.CASE_INSENSITIVE_ORDER);
     }
@@ -31,6 +35,16 @@ record Reply(int status, Map<String, List<String>> headers, byte[] body) {
             headers.computeIfAbsent(line[0], name -> new ArrayList<>()).add(line[1]);
         }
         return new Reply(row.getInt("status"), headers, row.getBytes("body"));
+    }
+
+    /**
+     * Whether it asks for the request again, with a trailing slash added or taken away. A filter cannot see if a
+     * route has matched, but this is how a router says that none has.
+     */
+    boolean onlyMovesSlashOf(String path) {
+        return SEND_AGAIN.contains(status) && headers.getOrDefault("location", List.of()).stream()
+                .map(location -> ORIGIN_OR_QUERY.matcher(location).replaceAll(""))
+                .anyMatch(other -> other.equals(path + "/") || path.equals(other + "/"));
     }
 
     /** This replay, decoded if the retry does not accept the coding that it was stored in. */

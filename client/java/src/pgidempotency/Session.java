@@ -33,9 +33,9 @@ final class Session implements AutoCloseable {
         T read(ResultSet row) throws SQLException;
     }
 
-    /** Gives a connection back. */
+    /** Something to do, such as giving a connection back. */
     @FunctionalInterface
-    interface Return {
+    interface Step {
         void run() throws SQLException;
     }
 
@@ -50,13 +50,13 @@ final class Session implements AutoCloseable {
 
     /** The driver's connection again. A pool's wrapper would answer some questions from memory. */
     private final Connection physical;
-    private final Return giveBack;
+    private final Step giveBack;
     private final boolean foundAutoCommit;
     private final boolean joined;
     private final AtomicBoolean closed = new AtomicBoolean();
     private String lockTimeout;
 
-    private Session(Connection connection, boolean pooled, Return giveBack) throws SQLException {
+    private Session(Connection connection, boolean pooled, Step giveBack) throws SQLException {
         this.connection = connection;
         this.giveBack = giveBack;
         try {
@@ -77,7 +77,7 @@ final class Session implements AutoCloseable {
     }
 
     /** On a connection from a pool, whose transaction is ours whatever its auto-commit says. */
-    static Session pooled(Connection connection, Return giveBack) throws SQLException {
+    static Session pooled(Connection connection, Step giveBack) throws SQLException {
         try {
             return new Session(connection, true, giveBack);
         } catch (SQLException | RuntimeException error) {
@@ -288,7 +288,7 @@ final class Session implements AutoCloseable {
         }
     }
 
-    private static void quietly(Return step) {
+    private static void quietly(Step step) {
         try {
             step.run();
         } catch (SQLException error) {

@@ -1,5 +1,6 @@
 package pgidempotency;
 
+import static java.lang.System.Logger.Level.ERROR;
 import static org.springframework.transaction.support.TransactionSynchronizationManager.bindResource;
 import static org.springframework.transaction.support.TransactionSynchronizationManager.clearSynchronization;
 import static org.springframework.transaction.support.TransactionSynchronizationManager.getResourceMap;
@@ -18,11 +19,14 @@ import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Consumer;
+import java.util.stream.Stream;
 import javax.sql.DataSource;
 import org.springframework.jdbc.datasource.ConnectionHolder;
 import org.springframework.jdbc.datasource.SingleConnectionDataSource;
 import org.springframework.jdbc.datasource.TransactionAwareDataSourceProxy;
 import org.springframework.transaction.support.TransactionSynchronization;
+import pgidempotency.Listeners.Fate;
 
 /** The adapter to Spring's transactions, which are resources bound to a thread. */
 final class Spring {
@@ -64,19 +68,21 @@ final class Spring {
     /**
      * Makes Spring use the guard for this pool, and returns what undoes that. Spring is told of a
      * connection and not of a transaction, so it begins its own, which the guard makes a savepoint.
-     *
-     * @param apart whether to suspend what Spring has open, as it does for REQUIRES_NEW
+     * Unless the kind is WORK, what Spring has open is suspended, as for REQUIRES_NEW.
      */
-    static Runnable bind(DataSource pool, Guard guard, boolean apart) throws SQLException {
-        boolean springs = currentTransaction(pool) != null || hidesTransaction();
-        if (springs && !apart) {
+    static Runnable bind(DataSource pool, Guard guard, Context.Kind kind) throws SQLException {
+        boolean springs = hasTransaction(pool);
+        if (springs && kind == Context.Kind.WORK) {
             return () -> { };
         }
         Runnable resume = springs ? suspend() : () -> { };
+        // An ORM's session may outlive its transactions and keep their connection, as with open-in-view.
+        boolean hidesOrm = springs || kind == Context.Kind.OUTSIDE;
         Map<Object, Object> hidden = new HashMap<>(getResourceMap());
-        hidden.entrySet().removeIf(bound -> !isFor(pool, bound.getKey()) && !(springs && isOrm(bound.getValue())));
+        hidden.entrySet().removeIf(bound -> !isFor(pool, bound.getKey()) && !(hidesOrm && isOrm(bound.getValue())));
         hidden.keySet().forEach(key -> unbindResource(key));
         bindResource(pool, new Lent(guard.lend()));
+        guard.beforeEachCommit(() -> defer(pool, guard.listeners()));
 
         return () -> {
             unbindResourceIfPossible(pool);
@@ -96,6 +102,22 @@ final class Spring {
         if (isActualTransactionActive() && isSynchronizationActive()
                 && getResourceMap().values().stream().anyMatch(Spring::isOrm)) {
             registerSynchronization(new Veto());
+        }
+    }
+
+    private static boolean hasTransaction(DataSource pool) throws SQLException {
+        return currentTransaction(pool) != null || hidesTransaction();
+    }
+
+    /** Spring is about to take the release of a savepoint for a commit, and to tell its synchronizations so. */
+    private static void defer(DataSource pool, Listeners listeners) throws SQLException {
+        if (isSynchronizationActive() && hasTransaction(pool)) {
+            List<TransactionSynchronization> all = getSynchronizations().stream()
+                    .flatMap(each -> each instanceof Deferred earlier ? earlier.all.stream() : Stream.of(each))
+                    .toList();
+            clearSynchronization();
+            initSynchronization();
+            registerSynchronization(new Deferred(all, listeners));
         }
     }
 
@@ -133,6 +155,74 @@ final class Spring {
     private static final class Lent extends ConnectionHolder {
         Lent(Connection connection) {
             super(connection);
+        }
+    }
+
+    /** Passes everything on at once, except the news of a commit. */
+    private record Deferred(List<TransactionSynchronization> all, Listeners listeners)
+            implements TransactionSynchronization {
+        @Override
+        public void suspend() {
+            all.forEach(TransactionSynchronization::suspend);
+        }
+
+        @Override
+        public void resume() {
+            all.forEach(TransactionSynchronization::resume);
+        }
+
+        @Override
+        public void flush() {
+            all.forEach(TransactionSynchronization::flush);
+        }
+
+        @Override
+        public void beforeCommit(boolean readOnly) {
+            all.forEach(each -> each.beforeCommit(readOnly));
+        }
+
+        @Override
+        public void beforeCompletion() {
+            tellEach(TransactionSynchronization::beforeCompletion);
+        }
+
+        @Override
+        public void afterCommit() {
+        }
+
+        @Override
+        public void afterCompletion(int status) {
+            if (status == STATUS_COMMITTED) {
+                // The work's next transaction must not find what these have bound to the thread.
+                tellEach(TransactionSynchronization::suspend);
+                listeners.add(this::complete);
+            } else {
+                tellEach(each -> each.afterCompletion(status));
+            }
+        }
+
+        private void complete(Fate fate) {
+            tellEach(TransactionSynchronization::resume);
+            if (fate == Fate.COMMITTED) {
+                tellEach(TransactionSynchronization::afterCommit);
+            }
+            int status = switch (fate) {
+                case COMMITTED -> STATUS_COMMITTED;
+                case ROLLED_BACK -> STATUS_ROLLED_BACK;
+                case UNKNOWN -> STATUS_UNKNOWN;
+            };
+            tellEach(each -> each.afterCompletion(status));
+        }
+
+        /** What has been committed stands, so a listener's failure is not the call's. */
+        private void tellEach(Consumer<TransactionSynchronization> news) {
+            for (TransactionSynchronization each : all) {
+                try {
+                    news.accept(each);
+                } catch (RuntimeException error) {
+                    Errors.LOG.log(ERROR, "a listener of a transaction failed", error);
+                }
+            }
         }
     }
 

@@ -5,6 +5,7 @@ import static java.lang.System.Logger.Level.WARNING;
 import java.sql.Connection;
 import java.sql.SQLException;
 import java.util.Set;
+import pgidempotency.Listeners.Fate;
 
 /**
  * One call's transaction: our own, or a savepoint in the caller's. Closing it undoes what is not
@@ -21,9 +22,15 @@ final class Transaction implements AutoCloseable {
     private static final Set<String> UNDONE = Set.of("ID001", "ID002", "ID005", "25P01", "3B001");
 
     private final Session session;
+    private final Listeners listeners = new Listeners();
     private Guard guard;
     private Context context;
-    private boolean open = true;
+
+    /** The key's transaction that this one is a savepoint of, or null. */
+    private Context outer;
+
+    /** What closing it now would mean. */
+    private Fate fate = Fate.ROLLED_BACK;
 
     Transaction(Session session) throws SQLException {
         this.session = session;
@@ -54,7 +61,8 @@ final class Transaction implements AutoCloseable {
 
     /** Hands the transaction to the work, and to the pool's users on this thread, until {@link #leave}. */
     Connection enter(Database database, Context.Kind kind) throws SQLException {
-        guard = new Guard(session);
+        guard = new Guard(session, listeners);
+        outer = database.isPool() && session.isJoined() ? Context.on(database.pool()) : null;
         context = database.isPool() ? new Context(database, guard, kind) : null;
         return guard.connection();
     }
@@ -72,12 +80,12 @@ final class Transaction implements AutoCloseable {
     /** Runs a last statement, and commits it with the work's writes, in one round trip. */
     <T> T commit(Sql sql, Session.Reader<T> reader) throws SQLException {
         guard.verify();
-        return end(sql.after("RELEASE " + WORK), reader);
+        return end(sql.after("RELEASE " + WORK).then(ending()), reader);
     }
 
     void commit() throws SQLException {
         guard.verify();
-        end(new Sql("RELEASE " + WORK), row -> null);
+        end(new Sql("RELEASE " + WORK).then(ending()), row -> null);
     }
 
     /** Runs a statement after the work, with or without its writes, and leaves the transaction open. */
@@ -86,6 +94,7 @@ final class Transaction implements AutoCloseable {
             guard.verify();
         } else {
             guard.verifyAlive();
+            listeners.undoAfter(0);
         }
         try {
             return session.query(sql.after((keepWrites ? "RELEASE " : "ROLLBACK TO ") + WORK), reader);
@@ -96,12 +105,12 @@ final class Transaction implements AutoCloseable {
 
     /** Commits a transaction in which no work ran, or after {@link #afterWork}. */
     void end() throws SQLException {
-        if (guard == null || session.isJoined()) {
+        if (guard == null) {
             session.execute(ending());
+            fate = Fate.COMMITTED;
         } else {
-            session.commit(new Sql(ending()), row -> null);
+            end(new Sql(ending()), row -> null);
         }
-        open = false;
     }
 
     /** Never throws, so as not to hide the error that led here. */
@@ -109,18 +118,25 @@ final class Transaction implements AutoCloseable {
     public void close() {
         try (session) {
             leave();
-            if (open && !session.isClosed() && !session.isLost()) {
+            if (fate != Fate.COMMITTED && !session.isClosed() && !session.isLost()) {
                 rollback();
             }
         }
+        // The connection is back in the pool, where a listener may want it.
+        if (outer != null && fate == Fate.COMMITTED) {
+            listeners.moveTo(outer.guard().listeners());
+        }
+        listeners.tell(fate);
     }
 
-    private <T> T end(Sql sql, Session.Reader<T> reader) throws SQLException {
+    private <T> T end(Sql last, Session.Reader<T> reader) throws SQLException {
         try {
-            Sql last = sql.then(ending());
             T value = session.isJoined() ? session.query(last, reader) : session.commit(last, reader);
-            open = false;
+            fate = Fate.COMMITTED;
             return value;
+        } catch (OutcomeUnknownException error) {
+            fate = Fate.UNKNOWN;
+            throw error;
         } catch (SQLException error) {
             throw blameWork(error);
         }

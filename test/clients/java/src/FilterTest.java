@@ -25,6 +25,7 @@ import org.apache.catalina.startup.Tomcat;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.dao.DataAccessException;
 import org.springframework.jdbc.core.JdbcTemplate;
@@ -122,6 +123,32 @@ final class FilterTest extends Fixture {
             assertEquals("/paid", post("text/plain", "redirect").headers().firstValue("location").orElseThrow());
         }
         assertCommitted("completed", "paid");
+    }
+
+    @ParameterizedTest
+    @EnumSource(Mode.class)
+    void leavesTheKeyFreeAfterARedirectForATrailingSlash(Mode mode) throws Exception {
+        serve((request, response) -> {
+            response.setStatus(308);
+            response.setHeader("Location", request.getReader().readLine());
+        }, IdempotencyFilter.builder(client, mode, request -> "shop").build());
+
+        for (String location : List.of("/pay/", "https://example.com/pay/?a=0")) {
+            assertEquals(308, post("text/plain", location).statusCode());
+            assertCommitted(null, null);
+        }
+        assertEquals(308, post("text/plain", "/pay/1").statusCode());
+        assertCommitted("completed", null);
+    }
+
+    @Test
+    void reportsABadKey() throws Exception {
+        List<String> codes = new CopyOnWriteArrayList<>();
+        serve((request, response) -> insert(),
+                builder.header("Absent").onBadKey((code, request) -> codes.add(code)).build());
+        assertEquals(400, post("text/plain", "").statusCode());
+        await(() -> !codes.isEmpty());
+        assertEquals(List.of("key_missing"), codes);
     }
 
     @Test

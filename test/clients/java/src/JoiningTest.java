@@ -95,6 +95,31 @@ final class JoiningTest extends Fixture {
     }
 
     @Test
+    void neverStoresAResponseWhoseWritesAnotherConnectionHasUndone() throws SQLException {
+        for (boolean autoCommit : new boolean[] {true, false}) {
+            assertThrows(TransactionEndedException.class, () -> client.once(request(), tx -> {
+                try (Connection cursor = joining.getConnection(); Connection writer = joining.getConnection()) {
+                    cursor.setAutoCommit(false);
+                    query(cursor, "SELECT 1");
+                    writer.setAutoCommit(autoCommit);
+                    Response response = pay(writer);
+                    writer.setAutoCommit(true);
+                    return response;
+                }
+            }));
+            assertCommitted(null, null);
+        }
+
+        client.once(request(), tx -> {
+            tx.setAutoCommit(false);
+            pay(joining, "undone on purpose");
+            tx.rollback();
+            return pay(joining, "paid");
+        });
+        assertCommitted("completed", "paid");
+    }
+
+    @Test
     void stepsOutWithoutWaitingForThePool() throws SQLException {
         assertThrows(IOException.class, () -> client.once(request(), tx -> {
             outside(() -> outside(() -> pay(joining, "audit")));

@@ -5,6 +5,8 @@ import static pgidempotency.Idempotency.outside;
 
 import java.io.IOException;
 import java.sql.SQLException;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
 import javax.persistence.Entity;
@@ -22,6 +24,7 @@ import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
 import org.springframework.jdbc.datasource.TransactionAwareDataSourceProxy;
 import org.springframework.orm.jpa.DefaultJpaDialect;
+import org.springframework.orm.jpa.EntityManagerHolder;
 import org.springframework.orm.jpa.JpaTransactionManager;
 import org.springframework.orm.jpa.LocalContainerEntityManagerFactoryBean;
 import org.springframework.orm.jpa.SharedEntityManagerCreator;
@@ -32,11 +35,13 @@ import org.springframework.transaction.TransactionException;
 import org.springframework.transaction.annotation.AnnotationTransactionAttributeSource;
 import org.springframework.transaction.annotation.Transactional;
 import org.springframework.transaction.interceptor.TransactionInterceptor;
+import org.springframework.transaction.support.TransactionSynchronizationAdapter;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import pgidempotency.IdempotencyClient;
 import pgidempotency.Isolation;
 import pgidempotency.JoiningDataSource;
 import pgidempotency.Outcome;
+import pgidempotency.OutcomeUnknownException;
 import pgidempotency.Request;
 import pgidempotency.Response;
 import pgidempotency.UsageException;
@@ -46,6 +51,7 @@ public final class SpringTest extends Fixture {
     private final JdbcTemplate jdbc = new JdbcTemplate(pool);
     private final DataSource joining = new JoiningDataSource(pool);
     private final Service service = service(new DataSourceTransactionManager(pool));
+    private final List<String> heard = new ArrayList<>();
 
     /** Runs code in each kind of transaction. */
     public interface Service {
@@ -118,6 +124,52 @@ public final class SpringTest extends Fixture {
         assertCommitted("completed", "a b c");
     }
 
+    @ParameterizedTest
+    @ValueSource(strings = {"pool", "joining", "jpa"})
+    void tellsListenersOnlyOfARealCommit(String kind) throws Exception {
+        Service nested = service(kind.equals("jpa") ? new JpaTransactionManager(jpa(joining))
+                : new DataSourceTransactionManager(kind.equals("pool") ? pool : joining));
+        assertThrows(IOException.class, () -> client.once(request(), tx -> {
+            client.firstTime(Request.builder("inner", key).build(), inner -> nested.required(() -> listen("a")));
+            throw new IOException();
+        }));
+        assertEquals(List.of("a rolled back"), heard);
+
+        client.once(request(), tx -> {
+            tx.setAutoCommit(false);
+            nested.required(() -> listen("b"));
+            tx.rollback();
+            return nested.required(() -> listen("c"));
+        });
+        assertEquals(List.of("a rolled back", "b rolled back", "c sees completed", "c committed"), heard);
+    }
+
+    @Test
+    void tellsListenersOfACommitThatWasNotConfirmed() {
+        assertThrows(OutcomeUnknownException.class, () -> client.once(request(), tx -> {
+            LossySockets.loseReplyTo("COMMIT");
+            return service.required(() -> listen("a"));
+        }));
+        assertEquals(List.of("a unknown"), heard);
+    }
+
+    @Test
+    void stepsOutOfASessionThatIsOpenInView() throws Exception {
+        EntityManagerFactory factory = jpa(joining);
+        Service jpa = service(new JpaTransactionManager(factory));
+        TransactionSynchronizationManager.bindResource(factory, new EntityManagerHolder(factory.createEntityManager()));
+        try {
+            assertThrows(IOException.class, () -> client.once(request(), tx -> {
+                jpa.required(() -> persist(factory, "undone"));
+                outside(() -> jpa.required(() -> persist(factory, "audit")));
+                throw new IOException();
+            }));
+        } finally {
+            TransactionSynchronizationManager.unbindResource(factory);
+        }
+        assertCommitted(null, "audit");
+    }
+
     @Test
     void stepsOutOfSpringsTransactionToo() throws SQLException {
         assertThrows(IOException.class, () -> service.required(() -> {
@@ -187,6 +239,36 @@ public final class SpringTest extends Fixture {
         return Response.of(201, note);
     }
 
+    /** The listener binds a resource for its transaction. After a commit it needs the only connection, and fails. */
+    private Response listen(String name) {
+        TransactionSynchronizationManager.bindResource(this, name);
+        TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronizationAdapter() {
+            @Override
+            public void suspend() {
+                TransactionSynchronizationManager.unbindResource(SpringTest.this);
+            }
+
+            @Override
+            public void resume() {
+                TransactionSynchronizationManager.bindResource(SpringTest.this, name);
+            }
+
+            @Override
+            public void afterCommit() {
+                heard.add(name + " sees " + jdbc.queryForObject(
+                        "SELECT max(state::text) FROM idempotency.idempotency_keys WHERE key = ?", String.class, key));
+                throw new IllegalStateException();
+            }
+
+            @Override
+            public void afterCompletion(int status) {
+                heard.add(TransactionSynchronizationManager.unbindResource(SpringTest.this) + " "
+                        + List.of("committed", "rolled back", "unknown").get(status));
+            }
+        });
+        return Response.of(201, name);
+    }
+
     private Response persist(EntityManagerFactory factory, String note) {
         Payment payment = new Payment();
         payment.key = key;
@@ -207,6 +289,8 @@ public final class SpringTest extends Fixture {
         LocalContainerEntityManagerFactoryBean bean = new LocalContainerEntityManagerFactoryBean();
         bean.setDataSource(dataSource);
         bean.setJpaVendorAdapter(new HibernateJpaVendorAdapter());
+        // As Spring sets it for later releases of Hibernate.
+        bean.getJpaPropertyMap().put("hibernate.connection.release_mode", "on_close");
         bean.setPackagesToScan("none");
         bean.setPersistenceUnitPostProcessors(unit -> unit.addManagedClassName(Payment.class.getName()));
         bean.afterPropertiesSet();
