@@ -78,8 +78,8 @@ SET LOCAL pg_idempotency.open_to_all =
 -- on Citus we revoke again whatever is revoked here.
 IF needs_repair THEN
     DECLARE
-        open_to_all name[] := current_setting('pg_idempotency.open_to_all');
-        command text;
+        open_to_all pg_catalog.name[] := current_setting('pg_idempotency.open_to_all');
+        command pg_catalog.text;
     BEGIN
         FOR command IN
             -- The restore has also handed out the default privileges.  Those show on
@@ -635,7 +635,7 @@ COMMENT ON FUNCTION idempotency._by_primary_key IS 'internal: steers a query for
 IF to_regclass('idempotency._tally') IS NULL THEN
     CREATE UNLOGGED TABLE idempotency._tally (outcome text COLLATE "C");
     DECLARE
-        outcome text;
+        outcome pg_catalog.text;
     BEGIN
         FOREACH outcome IN ARRAY '{acquired,replay,in_progress,mismatch,in_doubt,takeover,late_retry}'::text[] ||
                                  '{completed,failed,released,stale_token,failed_purge}' LOOP
@@ -3857,7 +3857,7 @@ IF installed IS NOT NULL THEN
 -- undone the first, and the second must reach the new internals, or every
 -- claim would fail from the moment that this commits.
 DECLARE
-    command text;
+    command pg_catalog.text;
 BEGIN
     FOR command IN
         SELECT format('ALTER FUNCTION %s SECURITY INVOKER', oid::regprocedure)

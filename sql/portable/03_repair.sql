@@ -3,8 +3,8 @@
 -- on Citus we revoke again whatever is revoked here.
 IF needs_repair THEN
     DECLARE
-        open_to_all name[] := current_setting('pg_idempotency.open_to_all');
-        command text;
+        open_to_all pg_catalog.name[] := current_setting('pg_idempotency.open_to_all');
+        command pg_catalog.text;
     BEGIN
         FOR command IN
             -- The restore has also handed out the default privileges.  Those show on

@@ -9,7 +9,7 @@
 IF to_regclass('idempotency._tally') IS NULL THEN
     CREATE UNLOGGED TABLE idempotency._tally (outcome text COLLATE "C");
     DECLARE
-        outcome text;
+        outcome pg_catalog.text;
     BEGIN
         FOREACH outcome IN ARRAY '{acquired,replay,in_progress,mismatch,in_doubt,takeover,late_retry}'::text[] ||
                                  '{completed,failed,released,stale_token,failed_purge}' LOOP

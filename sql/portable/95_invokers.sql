@@ -5,7 +5,7 @@
 -- undone the first, and the second must reach the new internals, or every
 -- claim would fail from the moment that this commits.
 DECLARE
-    command text;
+    command pg_catalog.text;
 BEGIN
     FOR command IN
         SELECT format('ALTER FUNCTION %s SECURITY INVOKER', oid::regprocedure)
