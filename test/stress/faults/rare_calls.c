@@ -61,13 +61,16 @@ call_first_time_batch(Event events[BATCH_KEYS], int wait_ms)
 	return record_call("first_time_batch", &call, result);
 }
 
-/* Returns whether it took a key, whose subject tells its request. */
+/*
+ * Returns whether it took a key, whose subject tells its request.  The
+ * applications' keys have an operation, and are left alone.
+ */
 bool
 call_recover_next(Event *event)
 {
 	static const char sql[] =
 		"SELECT token, key, subject, microseconds(created_at), attempt, "
-		"checkpoint FROM idempotency.recover_next(scope => 'charge', lease => $1)";
+		"checkpoint FROM idempotency.recover_next(operation => '', lease => $1)";
 	const char *values[] = {MILLISECONDS(LEASE_MS)};
 	PGresult *result = session_query(event, REPLY_READ, sql, COUNTED(values));
 	bool taken = PQntuples(result) == 1;
