@@ -257,10 +257,17 @@ report_custody(Custody custody)
 			{FAILED,
 			 "One transaction holds the key, and another makes the write. A crash between their commits repeats it.",
 			 "Likely cause: the handler uses a second pool or connection. Use the one that the middleware was given."},
-		[NOT_TAKEN] = {SKIPPED, "The key is not taken before the write."},
+		[NOT_TAKEN] =
+			{UNKNOWN,
+			 "The key is not taken before the write. Unless they commit together, a crash between them repeats it.",
+			 "Claim the key first, in the transaction that makes the write."},
 		[UNSEEN] =
 			{SKIPPED,
 			 "The writing transaction holds no key, and none is in idempotency_keys."},
+		[UNPROVEN] =
+			{UNKNOWN,
+			 "The key is not in idempotency_keys, and the duplicate did not wait for the writing transaction.",
+			 "See that the key and the write share a connection, and that the service can run two requests at once."},
 	};
 
 	report(findings[custody].verdict, "key and write", findings[custody].seen,
@@ -277,6 +284,7 @@ try_two_at_once(void)
 	Exchange *twin;
 	long long added;
 	double until;
+	bool met = false;
 
 	if (!park_for(name, key, &parked))
 		return false;
@@ -284,8 +292,16 @@ try_two_at_once(void)
 	/* A route may also make the duplicate wait, where we cannot see it. */
 	twin = start_request(key, body);
 	until = now() + timeout_seconds() / 4.0;
-	while (twin->curl != NULL && now() < until && !another_is_waiting(&parked))
+	while (twin->curl != NULL && now() < until && !met)
+	{
 		let_requests_run(0.01);
+		met = another_is_waiting(&parked);
+	}
+
+	/* What this transaction has written need not be the key. */
+	if (!uses_ours && parked.custody == WITH_WRITE && twin->curl != NULL &&
+		!met)
+		parked.custody = UNPROVEN;
 	unlock_table();
 	await_answer(parked.request);
 	await_answer(twin);

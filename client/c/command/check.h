@@ -41,7 +41,8 @@ typedef enum Custody
 	TAKEOVER,	/* mode external, with takeover */
 	OTHER_TRANSACTION,
 	NOT_TAKEN,
-	UNSEEN /* not in this transaction, and not in our table */
+	UNSEEN,	 /* not in this transaction, and not in our table */
+	UNPROVEN /* not in our table, and no duplicate showed where it is */
 } Custody;
 
 /* A request that waits at its write, for the lock that we hold. */

@@ -215,8 +215,8 @@ another_is_waiting(const Parked *parked)
 
 /*
  * Terminates the parked backend, unless it may be a stranger's that came
- * before our request.  In that case ours joins it or is answered, so we first
- * give ours far more time than it has ever needed.
+ * before our request.  In that case ours joins it, waits for it or is
+ * answered, so we first give ours far more time than it has ever needed.
  */
 bool
 terminate(const Parked *parked)
@@ -227,7 +227,7 @@ terminate(const Parked *parked)
 
 	while (now() < until && parked->request->curl != NULL)
 		let_requests_run(POLL_SECONDS);
-	return parked->request->curl != NULL &&
+	return parked->request->curl != NULL && !another_is_waiting(parked) &&
 		   query_is_true(
 			   "SELECT CASE WHEN array_agg(pid) = ARRAY[$1::int]"
 			   "            THEN pg_terminate_backend($1, $2) END FROM " WRITERS,

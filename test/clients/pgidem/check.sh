@@ -39,7 +39,7 @@ test_routes() {
 
 	gives /unprotected 'lost response failed, other payload failed, missing key failed, key and write skipped, two at once failed, timeout failed, crash failed, expiry skipped, exit 1'
 	like "$(verdicts check "$url/look-then-insert" "${options[@]}" --timeout 60)" \
-		'^key and write skipped, two at once failed, .*exit 1' /look-then-insert
+		'^key and write unknown, two at once failed, .*exit 1' /look-then-insert
 	gives /second-pool 'key and write failed, exit 1'
 	like "$(cat "$work/report")" 'Likely cause: the handler uses a second pool' '  with its cause'
 }
@@ -52,6 +52,8 @@ test_more_routes() {
 	is "$(verdicts check "$url/unique" --table effects --data '{"order": "{{key}}"}' --yes)" 'exit 0' '  until it has {{key}}'
 	gives /own-table 'expiry skipped, exit 0'
 	gives /own-table/second-pool 'key and write skipped, crash failed, expiry skipped, exit 1'
+	gives /own-table/second-transaction 'key and write unknown, expiry skipped, exit 2' --timeout 12
+	gives /look-then-insert/in-turn 'key and write unknown, exit 2' --timeout 12
 	gives /no-fingerprint 'other payload failed, exit 1'
 	gives /optional-key 'missing key failed, exit 1'
 	like "$(verdicts check "$url/no-replay" "${options[@]}")" '^lost response failed, .*exit 1' /no-replay
@@ -67,6 +69,7 @@ test_care() {
 	local before checker
 	before=$(terminations)
 	gives /stranger 'crash unknown, exit 2'
+	gives /stranger/in-the-way 'crash unknown, exit 2'
 	is "$(terminations)" "$before" "  a stranger's connection is not ended"
 
 	before=$(effects)

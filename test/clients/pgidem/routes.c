@@ -5,6 +5,7 @@
  * Each adds a row to the table "effects".  It prints its URL when it listens.
  */
 #include <arpa/inet.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,9 +61,11 @@ let_stranger_in(const Request *request)
 {
 	static int keys;
 
-	if (++keys == 4)
-		PQsendQuery(request->second, WRITE);
+	if (++keys % 4 == 0)
+		PQsendQuery(request->second, "SELECT pg_advisory_xact_lock(1);" WRITE);
 	usleep(300000);
+	if (is_at(request, "/stranger/in-the-way"))
+		execute(request->conn, "SELECT pg_advisory_xact_lock(1)", request);
 }
 
 static pgidem_verdict
@@ -74,7 +77,7 @@ work(pgidem *db, pgidem_result *claim, void *arg)
 
 	if (is_at(request, "/unique"))
 		execute(conn, "INSERT INTO own_keys VALUES ($2, $1)", request);
-	if (is_at(request, "/stranger"))
+	if (strstr(request->path, "/stranger") != NULL)
 		let_stranger_in(request);
 	pgidem_respond(claim,
 				   &(pgidem_response){.status = write_effect(conn, request)});
@@ -160,6 +163,19 @@ look_then_insert(Request *request)
 	return 201;
 }
 
+/* The same in a service with one worker, where no two requests can race. */
+static int
+in_turn(Request *request)
+{
+	static pthread_mutex_t worker = PTHREAD_MUTEX_INITIALIZER;
+	int status;
+
+	pthread_mutex_lock(&worker);
+	status = look_then_insert(request);
+	pthread_mutex_unlock(&worker);
+	return status;
+}
+
 /* A service that keeps its keys in a table of its own. */
 static int
 own_table(Request *request)
@@ -168,6 +184,8 @@ own_table(Request *request)
 	int status;
 
 	execute(conn, "BEGIN", request);
+	if (is_at(request, "/own-table/second-transaction"))
+		PQclear(PQexec(request->second, "BEGIN; SELECT txid_current()"));
 	if (execute(conn,
 				"INSERT INTO own_keys VALUES ($1, $2) ON CONFLICT DO NOTHING",
 				request) == 1)
@@ -178,6 +196,8 @@ own_table(Request *request)
 		status = 201;
 	else
 		status = 422;
+	if (PQtransactionStatus(request->second) == PQTRANS_INTRANS)
+		execute(request->second, "COMMIT", request);
 	execute(conn, status == 201 ? "COMMIT" : "ROLLBACK", request);
 	return status;
 }
@@ -191,6 +211,8 @@ route(Request *request)
 		pause();
 	if (is_at(request, "/unprotected"))
 		return write_effect(request->conn, request);
+	if (is_at(request, "/look-then-insert/in-turn"))
+		return request->key ? in_turn(request) : 400;
 	if (is_at(request, "/look-then-insert"))
 		return request->key ? look_then_insert(request) : 400;
 	if (strstr(request->path, "/own-table") != NULL)
