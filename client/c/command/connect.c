@@ -32,17 +32,36 @@ has_stray_at_sign(const char *uri)
 	return *rest != '\0' && memchr(rest + 1, '@', strcspn(rest + 1, "?"));
 }
 
+/* Whether a name looks like a piece of a connection string. */
+static bool
+may_hold_password(const char *name)
+{
+	return name != NULL && (strchr(name + strcspn(name, ":"), '@') != NULL ||
+							strstr(name, "password=") != NULL);
+}
+
+static void
+refuse_misplaced_password(void)
+{
+	quit(TROUBLE,
+		 "the name of a host, a role or a database seems to hold a password: "
+		 "write -d postgresql://ROLE:PASSWORD@HOST/DATABASE");
+}
+
 static void
 check_dbname(const char *dbname)
 {
 	bool is_uri = starts_with(dbname, "postgresql://") ||
 				  starts_with(dbname, "postgres://");
 	PQconninfoOption *parsed;
+	bool misplaced = false;
 
 	if (!is_uri && strchr(dbname, '=') == NULL)
 	{
 		if (strstr(dbname, "://") != NULL)
 			quit(TROUBLE, "a connection URI must begin with postgresql://");
+		if (may_hold_password(dbname))
+			refuse_misplaced_password();
 		return;
 	}
 	parsed = PQconninfoParse(dbname, NULL);
@@ -52,7 +71,11 @@ check_dbname(const char *dbname)
 			is_uri
 				? "check its parameters, and percent-encode any @, / or % in the password"
 				: "check its keywords, and put a value with spaces in single quotes");
+	for (const PQconninfoOption *o = parsed; o->keyword != NULL; o++)
+		misplaced |= *o->dispchar != '*' && may_hold_password(o->val);
 	PQconninfoFree(parsed);
+	if (misplaced)
+		refuse_misplaced_password();
 }
 
 static PGconn *
@@ -85,11 +108,14 @@ static void
 print_notice(void *unused, const PGresult *notice)
 {
 	const char *message = PQresultErrorField(notice, PG_DIAG_MESSAGE_PRIMARY);
+	const char *hint = PQresultErrorField(notice, PG_DIAG_MESSAGE_HINT);
 
 	(void) unused;
 	if (handle != NULL)
 		pgidem_notice(handle, notice);
 	fprintf(stderr, "pgidem: note: %s\n", printable(message ? message : ""));
+	if (hint != NULL)
+		fprintf(stderr, "pgidem: hint: %s\n", printable(hint));
 }
 
 /* The server would otherwise finish the statement, and commit it. */
@@ -119,6 +145,10 @@ database(void)
 		check_dbname(option(OPT_DBNAME));
 	else if (variable != NULL && strstr(variable, "://") != NULL)
 		quit(TROUBLE, "PGDATABASE cannot hold a URI: give it with -d");
+	if (may_hold_password(option(OPT_HOST)) ||
+		may_hold_password(option(OPT_USERNAME)) ||
+		(!option(OPT_DBNAME) && may_hold_password(variable)))
+		refuse_misplaced_password();
 
 	conn = open_connection(NULL);
 	if (PQconnectionNeedsPassword(conn) && !option(OPT_NO_PASSWORD) &&

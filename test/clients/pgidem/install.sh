@@ -58,7 +58,7 @@ done
 new_database restored
 pg_dump --no-acl --no-owner fresh_portable | psql -Xq -v ON_ERROR_STOP=1 >/dev/null
 like "$(run doctor)" $'FAIL  open functions[^\n]*\n *Fix: pgidem install\n.*exit 1' 'a restore without rights leaves functions open'
-pgidem install >/dev/null
+like "$(run install)" 'repaired the rights.*give them their levels.*exit 0' 'install says that roles need their levels again'
 is "$(verdicts doctor)" 'roles note, exit 0' 'and install closes them'
 
 done_testing

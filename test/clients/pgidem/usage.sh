@@ -23,12 +23,14 @@ for arguments in "-d postgresql://postgres:s3cret@$server/postgres" "-d postgres
 	"-d postgresql://postgres:x@s3cret@$server" "-d postgresql://postgres:s3cret/x@$server" \
 	"-d postgresql+psycopg://postgres:s3cret@$server" "-d jdbc:postgresql://$server/postgres?password=s3cret" \
 	"-h postgresql://postgres:s3cret@$server" '-d password=x|s3cret' '--password=s3cret' \
-	"postgresql://postgres:s3cret@$server"; do
+	"-d postgres:s3cret@$server/postgres" "-d postgresql:/postgres:s3cret@$server" "-U postgres:s3cret@$server" \
+	'-d dbname=postgres;password=s3cret' "postgresql://postgres:s3cret@$server"; do
 	read -ra words <<<"$arguments"
 	output=$(run "${words[@]//|/ }" doctor)
 	is "$(wc -l <<<"$output") $(grep -c s3cret <<<"$output") ${output##*$'\n'}" '2 0 exit 2' "no password for $arguments"
 done
 PGDATABASE=postgresql://postgres:s3cret@$server fails 'nor for a URI in PGDATABASE' 2 'give it with -d' doctor
+PGDATABASE='dbname=postgres password=s3cret' fails 'nor for keywords there' 2 'seems to hold a password' doctor
 like "$(run doctor -d "postgresql://postgres:$PGPASSWORD@$server/postgres")" \
 	"Fix: pgidem -h 127.0.0.1 -p $PGPORT -U postgres -d postgres install"$'\n' 'a fix names the database, without the password'
 
