@@ -405,6 +405,8 @@ pgidem_error pgidem_http_begin(pgidem *db, const pgidem_http_request *request,
  * The second half.  *state is what became of the key: completed or failed if
  * the response is stored, released if it is free, and processing if it is left
  * to fall in doubt.  In mode transaction, commit only a stored response.
+ * From status 400 up, first roll back to a savepoint made after
+ * pgidem_http_begin(), unless you give PGIDEM_HTTP_KEEP.
  */
 pgidem_error pgidem_http_finish(pgidem *db, const char *scope, const char *key,
 								const char *token,

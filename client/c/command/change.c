@@ -3,16 +3,31 @@
  *		pgidem settle, erase, forget and purge.
  */
 #include <string.h>
+#include <strings.h>
 
 #include "command.h"
 
 #define PURGE_BATCH 1000
 
+/* A stored response cannot be corrected, so a slip in quoting must stop us. */
+static void
+check_json(const char *body)
+{
+	PGresult *parsed = try_query("SELECT $1::json IS NULL", WITH(body));
+
+	if (parsed == NULL)
+		quit(
+			TROUBLE,
+			"--data is not JSON: correct it, or name its type with -H 'Content-Type: text/plain'");
+	PQclear(parsed);
+}
+
 /* What -H gives, in the form of a stored response. */
 static const char *
-stored_headers(bool has_body)
+stored_headers(const char *body)
 {
 	const char *pairs = "";
+	bool is_json = body != NULL;
 
 	for (const char *const *h = repeated_option(OPT_HEADER); *h != NULL; h++)
 	{
@@ -22,9 +37,12 @@ stored_headers(bool has_body)
 		split_header(*h, &name, &value);
 		if (!pgidem_header_is_replayed(name))
 			quit(TROUBLE, "the header %s is never replayed", name);
+		is_json &= strcasecmp(name, "Content-Type") != 0;
 		pairs = format("%s%s[%s, %s]", pairs, *pairs ? ", " : "",
 					   json_string(name), json_string(value));
 	}
+	if (is_json)
+		check_json(body);
 
 	/* A stored value has one character for each byte. */
 	return query_value(
@@ -33,7 +51,7 @@ stored_headers(bool has_body)
 		"  FROM (SELECT lower(pair ->> 0), jsonb_agg(convert_from(convert_to(pair ->> 1, 'UTF8'), 'LATIN1') ORDER BY n)"
 		"          FROM jsonb_array_elements($1::jsonb) WITH ORDINALITY p (pair, n) GROUP BY 1) h (name, all_of)",
 		WITH(format("[%s]", pairs),
-			 has_body ? "{\"content-type\": \"application/json\"}" : "{}"));
+			 is_json ? "{\"content-type\": \"application/json\"}" : "{}"));
 }
 
 /* What a retry is to get, after --done. */
@@ -60,7 +78,7 @@ response_to_store(void)
 			TROUBLE,
 			"give --data and -H for an HTTP route, or --result for other work, but not both");
 	if (is_http)
-		response.json = stored_headers(body != NULL);
+		response.json = stored_headers(body);
 	return response;
 }
 
@@ -135,6 +153,10 @@ run_erase(char **operands)
 				? pgidem_erase(database(), scope, key, subject, &erased)
 				: pgidem_erase_scope(database(), scope, &erased));
 	end_progress();
+
+	/* A mistyped key must not pass for one that was erased before. */
+	if (key != NULL && erased == 0)
+		pgidem_result_free(find_record(scope, key));
 	print_outcome((Field[]){number_field("erased", erased), {NULL}},
 				  format("Erased %s.", counted(erased, "record")));
 	return ALL_WELL;

@@ -63,6 +63,8 @@ test_settling() {
 	fails 'a free key has no response' 2 'stores no response' settle pay a --yes --not-done --data '{}'
 	fails 'a cookie is not stored' 2 'never replayed' settle pay a --yes --done -H 'Set-Cookie: a=1'
 	fails 'bad JSON' 2 'json' settle pay c --yes --done --result '{'
+	fails 'a body that is not JSON' 2 'is not JSON' settle pay a --yes --done --data '{id: 7}'
+	fails 'unless it has another type' 2 'Add --yes' settle pay a --done --data paid -H 'Content-Type: text/plain'
 	fails 'off a terminal it needs --yes' 2 'Add --yes' settle pay a --done
 	like "$(on_terminal no settle pay a --done)" 'nothing was changed.*exit 1' 'on one, it asks'
 	is "$(json '[.keys[].attempt]' doubts)" '[1,1,1]' 'none of which touched a key'
@@ -96,6 +98,8 @@ test_deleting() {
 	fails 'erase asks' 2 'every key in scope "shop". Add --yes' erase shop
 	fails 'an empty key does not mean all' 2 key erase shop --key '' --yes
 	is "$(json .erased erase shop --key k1 --yes) $(json .erased erase shop --subject user-0 --yes)" '1 1' 'a key, and a subject'
+	is "$(run erase shop --key k1 --yes)" $'Erased 0 records.\nexit 0' 'a key that is erased already'
+	fails 'a mistyped key' 1 'has no key "kl"' erase shop --key kl --yes
 
 	hold 'LOCK idempotency.idempotency_keys IN SHARE MODE'
 	pgidem erase shop --yes &
