@@ -8,11 +8,12 @@
  * a key that was reclaimed in the meantime survives.
  *
  * Rows that are in doubt gather at the head of the index, and so do deleted
- * rows that an old snapshot can still see.  The cursor lets a series of batches
- * step over them once, and not once each.
+ * rows that an old snapshot can still see.  The cursor lets a series of
+ * batches step over them once, and not once each.
  *
  * A subscriber leaves the purge to its publisher.  That reuses an expired key
- * with an UPDATE, which would find no row here, and the key would be forgotten.
+ * with an UPDATE, which would find no row here, and the key would be
+ * forgotten.
  */
 #include "postgres.h"
 
