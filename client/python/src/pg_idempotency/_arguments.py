@@ -117,16 +117,13 @@ def as_stored(response: object) -> dict[str, Any]:
     return {"status": status, "body": body, "result": as_json("result", result), "failed": failed}
 
 
-def as_members(ignore: Sequence[str]) -> list[str]:
-    """Names at the top of a payload, which may be written as JSON Pointers."""
-    if isinstance(ignore, str) or not all(isinstance(name, str) for name in ignore):
-        raise InvalidArgumentError('ignore must be a list of names, as in ["sent_at"]')
-    if any(name.startswith("/") and "/" in name[1:] for name in ignore):
-        raise InvalidArgumentError("ignore reaches only the top level of a call's payload")
-    return [
-        name[1:].replace("~1", "/").replace("~0", "~") if name.startswith("/") else name
-        for name in ignore
-    ]
+def as_pointers(ignore: Sequence[str]) -> list[str]:
+    """A name with no slash is that of a member at the top."""
+    if isinstance(ignore, str) or not all(
+        isinstance(it, str) and it.find("/") <= 0 for it in ignore
+    ):
+        raise InvalidArgumentError('ignore must be a list of JSON Pointers, as in ["/sent_at"]')
+    return [it if "/" in it else "/" + it.replace("~", "~0") for it in ignore]
 
 
 def as_request(scope: Id, key: Id, subject: Id | None = None, **more: Any) -> dict[str, Any]:

@@ -8,9 +8,12 @@ external work calls begin() when it likes.  Until then a borrower has a connecti
 own.  The transaction then takes that connection over, so a request never needs two.
 """
 
+import re
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ._concurrency import resolve
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from ._transaction import Transaction
 
 _current: ContextVar["Context | None"] = ContextVar("pg_idempotency", default=None)
+_NESTING = re.compile(r"\s*(?:(ROLLBACK)\s+TO\s+(?:SAVEPOINT\s+)?|SAVEPOINT\s+)([^\s;]+)", re.I)
 
 
 class Context:
@@ -42,6 +46,10 @@ class Context:
         self.early: list[Borrower] = []
         #: The ORM's sessions that have begun in it.
         self.sessions: set[Any] = set()
+        #: The borrowers that have set savepoints themselves.
+        self.nesting: set[Borrower] = set()
+        #: Keeps threads in the order that is recorded.  Tasks wait in the driver's own queue.
+        self.turn = threading.RLock()
         self._tx: Any = None
 
     @property
@@ -60,12 +68,9 @@ class Context:
                 "two connections have uncommitted writes, and only one can commit with the key: "
                 "commit them first, or write through one session"
             )
-        taken, self.early = first.own, []
-        for it in (first, *others):
-            own, it.own, it.dbapi = it.own, None, first.dbapi
-            if own and own is not taken:
-                await own.driver.send(["ROLLBACK"])
-                await own.release(False, ())
+        for it in others:
+            await it.give_up_own(first.dbapi)
+        taken, first.own, self.early = first.own, None, []
         return taken
 
 
@@ -117,6 +122,8 @@ class Borrower:
         self.dbapi = dbapi
         self.autocommit = autocommit
         self.own = own
+        #: For each savepoint that it has set itself: whether another has written since.
+        self.nested: dict[str, bool] = {}
         if own:
             context.early.append(self)
 
@@ -136,13 +143,22 @@ class Borrower:
         """Is called before each statement."""
         if self.own:
             self.dirty |= is_write and not self.autocommit
-        elif savepoint := self.transaction.note(self, is_write):
-            await self.run(lambda: self.send(savepoint))
+        else:
+            # While it waits for its savepoint another task may set one, so it is noted again.
+            while savepoint := self.transaction.note(self, is_write):
+                await self.run(partial(self.send, savepoint))
         self.active = not self.autocommit
 
     async def execute(self, sql: object, execute: Callable[[], Any]) -> Any:
-        await self.before(writes(sql))
-        return await self.run(execute)
+        with nullcontext() if self.own else self.context.turn:
+            await self.before(writes(sql))
+            if isinstance(sql, str) and (nesting := _NESTING.match(sql)):
+                undoes, name = nesting.groups()
+                if undoes and self.nested.get(name):
+                    self.transaction.tangled = True
+                self.nested[name] = False
+                self.context.nesting.add(self)
+            return await self.run(execute)
 
     async def run(self, execute: Callable[[], Any]) -> Any:
         if self.own:
@@ -157,11 +173,24 @@ class Borrower:
         if self.own:
             self.active = self.dirty = False
             await resolve(self.dbapi.commit() if commit else self.dbapi.rollback())
-        elif self.active and self.context.transaction:
-            sql = self.context.transaction.settle(self, commit)
-            self.mark, self.active, self.dirty, self.failed = None, False, False, False
-            if sql:
-                await self.run(lambda: self.send(sql))
+        elif self.active and (transaction := self.context.transaction):
+            with self.context.turn:
+                sql = None if transaction.committed else transaction.settle(self, commit)
+                self.mark, self.active, self.dirty, self.failed = None, False, False, False
+                if sql:
+                    await self.run(lambda: self.send(sql))
+
+    async def give_up_own(self, dbapi: Any) -> None:
+        """It has written nothing on its own connection, and goes on with another's."""
+        own, self.own, self.dbapi = self.own, None, dbapi
+        assert own
+        self.context.early.remove(self)
+        try:
+            await own.driver.send(["ROLLBACK"])
+        except Exception:
+            await own.driver.close()
+        finally:
+            await own.release(False, ())
 
     async def close(self) -> None:
         if own := self.own:

@@ -8,8 +8,8 @@ from typing import Any
 
 from ._arguments import (
     as_json,
-    as_members,
     as_payload,
+    as_pointers,
     as_request,
     as_stored,
     check_function,
@@ -79,7 +79,7 @@ async def _attempt(
                 response = await work(attempt)
             except Exception:
                 await lease.stop()
-                if lease.released or values.get("takeover"):
+                if lease.released:
                     try:
                         await lease.settle(RELEASE.bind(values))
                     except LeaseLostError:
@@ -126,7 +126,7 @@ async def once_external(
 ) -> Answer:
     """Commits a claim, and runs `work(attempt)` unless the key has been used.
 
-    If the work raises, the key is in doubt once its lease has run out.  With `takeover` it is free.
+    If the work raises, the key is in doubt once its lease has run out.
     """
     check_function("work", work)
     values = as_request(scope, key, subject, operation=operation, ttl=ttl, wait=wait, lease=lease)
@@ -172,10 +172,15 @@ async def first_time_external(
     check_function("work", work)
     values = as_request(scope, key, subject, operation=operation, ttl=ttl, wait=wait, lease=lease)
     values |= {"takeover": takeover, "token": new_token(), "pool_timeout": pool_timeout}
-    request = {"payload": as_payload(payload), "ignore": as_members(ignore)}
+    request = {"payload": as_payload(payload), "ignore": as_pointers(ignore)}
 
     async def respond(attempt: Any) -> Response:
-        await call(db.is_async, work, attempt)
+        try:
+            await call(db.is_async, work, attempt)
+        except Exception:
+            if takeover:  # so that the queue's next try need not wait for the lease
+                attempt.release()
+            raise
         return Response()
 
     claim = _CLAIM_MESSAGE.bind(values | request)

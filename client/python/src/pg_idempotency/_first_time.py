@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from ._arguments import as_id, as_members, as_payload, as_request, check_function
+from ._arguments import as_id, as_payload, as_pointers, as_request, check_function
 from ._context import Context
 from ._errors import InvalidArgumentError, MismatchError, TransactionStateError, UnfinishedError
 from ._once import FINGERPRINT
@@ -24,12 +24,11 @@ _FIRST_TIME = Statement(
 )
 _BATCH = Statement(
     "ordinal",
-    """idempotency.first_time_batch({scope:text}, {keys:text[]},
-        ARRAY(SELECT CASE WHEN payload IS NOT NULL
-                          THEN idempotency.fingerprint(payload::jsonb, {ignore:text[]}) END
-                FROM pg_catalog.unnest({payloads:text[]}) WITH ORDINALITY p (payload, n)
+    f"""idempotency.first_time_batch({{scope:text}}, {{keys:text[]}},
+        ARRAY(SELECT {FINGERPRINT.replace("{payload:text}", "payload")}
+                FROM pg_catalog.unnest({{payloads:text[]}}) WITH ORDINALITY p (payload, n)
                ORDER BY n),
-        {operation:text}, {ttl:interval}, {wait:interval})""",
+        {{operation:text}}, {{ttl:interval}}, {{wait:interval}})""",
 )
 
 
@@ -78,7 +77,7 @@ async def first_time(
         check_function("work", work)
     values = as_request(scope, key, operation=operation, ttl=ttl, wait=wait)
     query = _FIRST_TIME.bind(
-        values | {"payload": as_payload(payload), "ignore": as_members(ignore)}
+        values | {"payload": as_payload(payload), "ignore": as_pointers(ignore)}
     )
 
     async def body(transaction: Transaction) -> list[int]:
@@ -131,7 +130,9 @@ async def first_time_batch(
     keys = [as_id("a message's key", key(message)) for message in batch]
     payloads = [as_payload(payload(message)) for message in batch]
     values = {"scope": scope, "operation": operation, "ttl": ttl, "wait": wait}
-    query = _BATCH.bind(values | {"keys": keys, "payloads": payloads, "ignore": as_members(ignore)})
+    query = _BATCH.bind(
+        values | {"keys": keys, "payloads": payloads, "ignore": as_pointers(ignore)}
+    )
 
     def pick(positions: list[int]) -> list[Any]:
         return [batch[position - 1] for position in positions]

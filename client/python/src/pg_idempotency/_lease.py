@@ -90,6 +90,7 @@ class Lease:
         self.shared = shared_by(self.source)
         self.interval: float = values["lease"].total_seconds() / _RENEWALS_PER_LEASE
         self.renewing = Slots(self.source.is_async)
+        self.beginning = Slots(self.source.is_async)
         self.cleanup = AsyncExitStack()
         #: Gives begin() the transaction that a framework has opened around the work.
         self.adopt: Callable[[], Any] = lambda: None
@@ -108,35 +109,36 @@ class Lease:
     async def begin(self) -> Any:
         """Opens the transaction in which the response will be stored."""
         self.started = True
-        if self.context.transaction:
-            return self.context.tx
+        async with self.beginning, AsyncExitStack() as taken:
+            if not self.context.transaction:
+                transaction = await self._open(taken)
+                self.cleanup = taken.pop_all()
+                if self.closed:  # by a timeout, while this thread was waiting
+                    await self.cleanup.aclose()
+                    raise TransactionStateError("this attempt has ended")
+                transaction.start_work(self.context)
+        return self.context.tx
+
+    async def _open(self, taken: AsyncExitStack) -> Transaction:
         if self.stopped:
             raise TransactionStateError("this attempt has ended")
         dirty = any(borrower.dirty for borrower in self.context.early)
         adopted = self.adopt()
         connection = adopted or await self.context.take_over()
         if not connection and holds_connection(self.source.pool):
-            spare = await self.cleanup.enter_async_context(self.shared.reserve.spare())
+            spare = await taken.enter_async_context(self.shared.reserve.spare())
             connection = await borrow(spare)
         transaction = Transaction(connection or await borrow(self.source, self.pool_timeout))
         transaction.dirty = dirty or bool(adopted)
-        try:
-            transaction.hold()
-            if transaction.joined:
-                raise TransactionStateError("begin() opens a transaction, so it cannot be in one")
-            # A renewal would wait for this transaction, or make it fail.  From here on the
-            # row lock that extend takes protects the key.
-            await self.stop()
-            await transaction.begin(_EXTEND.bind(self.values))
-        except BaseException:
-            await transaction.close()
-            raise
-        self.cleanup.push_async_callback(transaction.close)
-        if self.closed:  # by a timeout, while this thread was waiting
-            await transaction.close()
-            raise TransactionStateError("this attempt has ended")
-        transaction.start_work(self.context)
-        return self.context.tx
+        taken.push_async_callback(transaction.close)
+        transaction.hold()
+        if transaction.joined:
+            raise TransactionStateError("begin() opens a transaction, so it cannot be in one")
+        # A renewal would wait for this transaction, or make it fail.  From here on the
+        # row lock that extend takes protects the key.
+        await self.stop()
+        await transaction.begin(_EXTEND.bind(self.values))
+        return transaction
 
     async def close(self) -> None:
         """Rolls back what begin() has left uncommitted.  The lease is left to run out."""

@@ -15,8 +15,12 @@ from ._transaction import RETRIES, Transaction, transact
 from ._values import Answer, Hook, Id, Work, report
 
 ANSWER_COLUMNS = "outcome, state, status, body, result::text, retry_after"
-FINGERPRINT = """CASE WHEN {payload:jsonb} IS NOT NULL
-    THEN idempotency.fingerprint({payload:jsonb}, {ignore:text[]}) END"""
+# Both give the same for the same JSON, but only the second takes JSON Pointers.
+FINGERPRINT = """CASE WHEN {payload:text} IS NULL THEN NULL
+    WHEN pg_catalog.cardinality({ignore:text[]}) = 0
+    THEN idempotency.fingerprint({payload:text}::jsonb)
+    ELSE idempotency.fingerprint_request(pg_catalog.convert_to({payload:text}, 'UTF8'),
+         'application/json', '', {ignore:text[]}) END"""
 
 _CLAIM = Statement(
     f"token::text, {ANSWER_COLUMNS}",

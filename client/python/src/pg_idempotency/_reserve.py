@@ -35,38 +35,25 @@ class Reserve:
         self.idle: list[tuple[float, Source]] = []
         self.sweeping = False
 
-    async def take(self) -> Source:
+    @asynccontextmanager
+    async def spare(self) -> AsyncIterator[Source]:
         if not await self.slots.acquire(_WAIT):
             raise ConnectionLostError("there is no connection: all the reserved ones are in use")
         try:
             try:
-                return self.idle.pop()[1]
+                spare = self.idle.pop()[1]
             except IndexError:
-                spare: Source = await resolve(self.make_spare())
-                return spare
-        except BaseException:
-            self.slots.release()
-            raise
-
-    async def put(self, spare: Source, good: bool) -> None:
-        try:
-            if not good:
+                spare = await resolve(self.make_spare())
+            try:
+                yield spare
+            except BaseException:
                 await spare.close()
-                return
+                raise
             self.idle.append((time.monotonic(), spare))
             if not self.sweeping:
                 self._sweep_later()
         finally:
             self.slots.release()
-
-    @asynccontextmanager
-    async def spare(self) -> AsyncIterator[Source]:
-        spare, good = await self.take(), False
-        try:
-            yield spare
-            good = True
-        finally:
-            await self.put(spare, good)
 
     async def run(self, body: Callable[[Transaction], Awaitable[T]], retries: int = 5) -> T:
         async with self.spare() as spare:

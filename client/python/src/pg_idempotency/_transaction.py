@@ -65,6 +65,8 @@ class Transaction:
     aborted = False
     #: Whether it holds writes that the work has asked to roll back, so that it must not commit.
     tangled = False
+    #: Whether the work around this nested call has written while it ran, from another task.
+    mixed = False
     #: Whether the server has our transaction, or savepoint, open.
     is_open = False
     working = committed = closed = interrupted = False
@@ -272,6 +274,8 @@ class Transaction:
         inner = list(contexts())
         if inner and inner[-1].is_outside and self.context not in inner:
             raise TransactionStateError(STAYED)
+        if is_write:
+            self._note_write(borrower, inner)
         sql = None
         if borrower and borrower.mark is None and not borrower.autocommit:
             if self.savepoints[-1]:
@@ -281,6 +285,16 @@ class Transaction:
         users = self.savepoints[-1]
         users[borrower] = is_write or users.get(borrower, False)
         return sql
+
+    def _note_write(self, borrower: Borrower | None, inner: list[Context]) -> None:
+        """A savepoint that is not the writer's own must not undo the write in silence."""
+        assert self.context
+        for other in self.context.nesting - {borrower}:
+            other.nested = dict.fromkeys(other.nested, True)
+        call = _holders.get(id(self.driver.raw))
+        while call and call is not self:
+            call.mixed |= call.context not in inner
+            call = call.outer
 
     def settle(self, borrower: Borrower, commit: bool) -> str | None:
         """What to send for a borrower's commit or rollback."""
@@ -360,6 +374,7 @@ class Transaction:
                 users, lender = self.outer.savepoints[-1], self.connection.lender
                 users[lender] = self.committed or users.get(lender, False)
                 self.outer.aborted &= not self.connection.undone
+                self.outer.tangled |= self.mixed and self.connection.undone
             if self.outer and self.outer.holds:
                 _holders[key] = self.outer
             else:

@@ -2,22 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
 from fnmatch import fnmatchcase
 
-from ._arguments import as_seconds
 from ._concurrency import call
 from ._errors import InvalidArgumentError
 from ._http.asgi import App, Call, Receive, Scope, Send, header_of, own_state
 from ._http.messages import CODINGS
-from ._http.options import Options
+from ._http.options import PoolOptions
 from ._sources import source_of
 
 __all__ = ["IdempotencyMiddleware"]
 
 
 @dataclass(eq=False)
-class IdempotencyMiddleware(Options):
+class IdempotencyMiddleware(PoolOptions):
     """Runs a request once for each Idempotency-Key, and replays its response.
 
     The option `scope` is called with the request's ASGI scope, and may be async.  A handler
@@ -30,11 +28,9 @@ class IdempotencyMiddleware(Options):
     pool: object
     #: The paths to protect, in which * stands for anything.
     paths: Sequence[str] = ("*",)
-    pool_timeout: timedelta = timedelta(seconds=5)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        as_seconds("pool_timeout", self.pool_timeout)
         self._source = source_of(self.pool, is_async=True)
         if not self._source.is_pool:
             raise InvalidArgumentError("pool must be an AsyncConnectionPool or an AsyncEngine")
@@ -44,12 +40,9 @@ class IdempotencyMiddleware(Options):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             own_state(scope)
-            if self.protects(scope["method"], header_of(scope, self.header)) and self._covers(
-                scope
-            ):
-                return await _Call(self, self._source, self.pool_timeout, scope, send).serve(
-                    receive
-                )
+            key = header_of(scope, self.header)
+            if self.protects(scope["method"], key) and self._covers(scope):
+                return await _Call(self, self._source, scope, send).serve(receive)
         return await self.app(scope, receive, send)
 
     def _covers(self, scope: Scope) -> bool:

@@ -10,7 +10,6 @@ import inspect
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -19,12 +18,11 @@ from fastapi import Depends, Header, Request, Response, params
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
-from ._arguments import as_seconds
 from ._concurrency import drive
 from ._errors import InvalidArgumentError
 from ._http.asgi import Call, Receive, Scope, Send, header_of, own_state
 from ._http.messages import Refusal
-from ._http.options import Options
+from ._http.options import PoolOptions
 from ._sources import source_of
 
 __all__ = ["IdempotentRoute", "idempotent"]
@@ -49,7 +47,7 @@ async def _nobody() -> None:
 
 
 @dataclass(eq=False)
-class idempotent(Options):
+class idempotent(PoolOptions):
     """Runs an endpoint once for each Idempotency-Key, and replays its response.
 
     The options `scope` and `subject` are dependencies.  The route must be an IdempotentRoute.
@@ -60,7 +58,6 @@ class idempotent(Options):
     _: KW_ONLY
     scope: Any
     subject: Any = None
-    pool_timeout: timedelta = timedelta(seconds=5)
 
     def __post_init__(self) -> None:
         # Each stays as it was given, because Security() has scopes of its own.
@@ -70,7 +67,6 @@ class idempotent(Options):
         )
         self.scope, self.subject = self.caller.dependency, self.person.dependency
         super().__post_init__()
-        as_seconds("pool_timeout", self.pool_timeout)
         self.source = source_of(self.pool)
         self.waiting = CapacityLimiter(_WAITING_THREADS)
         if not self.source.is_pool:
@@ -148,7 +144,7 @@ class IdempotentRoute(APIRoute):
             and options.protects(method, header_of(scope, options.header))
         ):
             return await super().handle(scope, receive, send)
-        call = scope[_CALL] = _Call(options, options.source, options.pool_timeout, scope, send)
+        call = scope[_CALL] = _Call(options, options.source, scope, send)
         call.app = super().handle
         return await call.serve(receive)
 

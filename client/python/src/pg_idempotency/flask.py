@@ -2,15 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
-from datetime import timedelta
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from flask import Response, current_app, g, request
+from flask import Response, current_app, g, request, request_started
 from werkzeug.exceptions import ClientDisconnected
 
-from ._arguments import as_seconds
 from ._errors import InvalidArgumentError
 from ._http.exchange import Exchange
 from ._http.messages import (
@@ -18,20 +16,24 @@ from ._http.messages import (
     Reply,
     Request,
     check_length,
+    count_form,
     decode_body,
+    form_is_short,
     parsed_form,
     target_of,
 )
-from ._http.options import Options
+from ._http.options import PoolOptions
 from ._sources import Source, source_of
 
 __all__ = ["idempotent"]
 
 V = TypeVar("V", bound=Callable[..., Any])
 
+request_started.connect(lambda _, **__: count_form(request.environ), weak=False)
+
 
 @dataclass(eq=False)
-class idempotent(Options):
+class idempotent(PoolOptions):
     """Runs a view once for each Idempotency-Key, and replays its response.
 
     The option `scope` is called with the request.  The view finds an Idempotency in
@@ -40,12 +42,9 @@ class idempotent(Options):
 
     #: A scoped_session or an Engine of SQLAlchemy, or a ConnectionPool of psycopg.
     pool: Any
-    _: KW_ONLY
-    pool_timeout: timedelta = timedelta(seconds=5)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        as_seconds("pool_timeout", self.pool_timeout)
         self.is_scoped = hasattr(self.pool, "session_factory")
         if not (self.is_scoped or self._source().is_pool):
             raise InvalidArgumentError("pool must be a scoped_session, an Engine or a pool")
@@ -116,6 +115,8 @@ def _body(limit: int) -> tuple[bytes, str | None]:
         request.max_content_length = min(limit + 1, request.max_content_length or limit + 1)
     body = request.get_data()
     if not body and (request.form or request.files):  # a check of CSRF has parsed it
+        if form_is_short(request.environ, declared):
+            raise ClientDisconnected
         files = [(name, it.filename, it.stream) for name, it in request.files.items(multi=True)]
         return parsed_form(request.mimetype, list(request.form.items(multi=True)), files, limit)
     if len(body) < declared:

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from fastapi import BackgroundTasks, Depends, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
-from support import Client, Declined, Payment
+from support import Client, Declined, Payment, never
 
 from pg_idempotency import InvalidArgumentError, TransactionStateError
 from pg_idempotency._http.messages import decode_body
@@ -236,3 +236,33 @@ def test_each_gzip_member_is_inflated_from_a_small_piece(monkeypatch):
     body = gzip.compress(b"{") + gzip.compress(b"") * 5000 + gzip.compress(b"}")
     assert decode_body(body, "application/json", "gzip", 2**20) == (b"{}", "application/json")
     assert max(fed) <= 1024
+
+
+async def test_a_connection_that_commits_after_its_response_commits_with_the_key(client, seen):
+    app, pool = FastAPI(), await client.pool(size=1)
+
+    async def get_conn():
+        async with pool.connection() as conn:
+            yield conn
+
+    @app.post("/")
+    async def pay(conn=Depends(get_conn)):  # noqa: B008
+        await client.pay(conn)
+
+    assert (await caller_of(await protected(client, app, pool=pool)).post("/")).status_code == 200
+    assert seen.state == (1, "completed")
+
+
+@pytest.mark.direct
+async def test_a_claim_whose_reply_the_timeout_cuts_off_is_released(client, seen):
+    """The claim commits, and then waits for a standby.  No later connection does."""
+    pool = await client.pool(size=1)
+    async with pool.connection() as conn:
+        await conn.execute("SET synchronous_commit = on")
+    options = {"pool": pool, "mode": "external", "timeout": timedelta(seconds=5)}
+    sent = asyncio.create_task(caller_of(await protected(client, never, **options)).post("/"))
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    await client.until(lambda: seen.value(waiting) or sent.done())
+    assert not sent.done()
+    assert (await sent).json()["code"] == "try_again"
+    await client.until(lambda: not seen.value(waiting) and seen.state == (0, None))

@@ -165,6 +165,18 @@ async def test_a_bad_argument_takes_no_key(client, seen, options, error, message
     assert seen.state == (1, "completed")
 
 
+async def test_a_call_that_the_server_refuses_logs_no_payload(client, driver):
+    engine, secret = client.engine(driver), b"secret-4343"
+    assert await client.first_time(engine, payload=[1], work=lambda _: None)
+    with pytest.raises(MismatchError):
+        await client.first_time(engine, payload=[secret.decode()], work=never)
+    with pytest.raises(TooLargeError):
+        await client.once(engine, key="large", work=lambda _: Response(body=secret * 200_000))
+    log = Path(os.environ["PGDATA"], "server.log").read_bytes()
+    assert secret not in log
+    assert secret.hex().encode() not in log
+
+
 @pytest.mark.parametrize(
     ("response", "error"),
     [
@@ -267,15 +279,23 @@ async def test_first_time(client, seen, scope):
     assert seen.state == (1, "completed")
 
 
-@pytest.mark.parametrize("name", ["sent", "/sent"])
-async def test_first_time_ignores_members(client, name):
+@pytest.mark.parametrize("call", ["first_time", "first_time_batch", "first_time_external"])
+async def test_first_time_ignores_members(client, seen, call):
     pool = await client.pool()
-    for sent in range(2):
-        options = {"payload": {"sent": sent}, "ignore": [name], "work": lambda *_: None}
-        assert await client.first_time(pool, **options) == (not sent)
-        assert await client.first_time_external(pool, key="job", **options) == (not sent)
-    with pytest.raises(InvalidArgumentError, match="top level"):
-        await client.first_time(pool, ignore=["/meta/sent"], work=never)
+
+    async def deliver(sent, cents=995, ignore=("a~b", "/meta/sent")):
+        message = {"a~b": sent, "meta": {"sent": sent, "cents": cents}}
+        given = {"payload": message}
+        if call == "first_time_batch":
+            given = {"messages": ["k"], "payload": lambda _: message}
+        return bool(await getattr(client, call)(pool, ignore=ignore, work=lambda *_: None, **given))
+
+    assert [await deliver(sent) for sent in (1, 2)] == [True, False]
+    assert seen.column("""fingerprint = idempotency.fingerprint('{"meta": {"cents": 995}}')""")
+    with pytest.raises(MismatchError):
+        await deliver(1, cents=1)
+    with pytest.raises(InvalidArgumentError, match="JSON Pointers"):
+        await deliver(1, ignore=["meta/sent"])
 
 
 async def test_first_time_without_work_needs_a_transaction(client, seen):

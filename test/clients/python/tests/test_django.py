@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import io
 import json
 import os
 import sys
@@ -540,3 +541,39 @@ def test_a_request_takes_two_round_trips_more_than_its_statements(site):
         with round_trips(connection.connection) as trips:
             site.post()
         assert len(trips) == expected
+
+
+@pytest.mark.parametrize("missing", [0, 10])
+def test_a_form_that_was_cut_short_behind_the_csrf_check(site, seen, missing):
+    site.serve(site.protect()(lambda _: JsonResponse(site.pay())))
+    body = b'--b\r\nContent-Disposition: form-data; name="cents"\r\n\r\n995\r\n--b--\r\n'
+    sent = {"wsgi.input": io.BytesIO(body[: len(body) - missing])}
+    kind = "multipart/form-data; boundary=b"
+    response = site.client.generic("POST", "/", body, kind, headers=site.headers, **sent)
+    expected = (400, (0, None)) if missing else (200, (1, "completed"))
+    assert (response.status_code, seen.state) == expected
+
+
+def test_a_replay_is_refused_by_the_views_own_get_object(site):
+    @site.protect()
+    class Refund(APIView):
+        def get_object(self, pk):
+            if "Disowned" in self.request.headers:
+                raise exceptions.PermissionDenied
+            return pk
+
+        def post(self, request, pk):
+            return Response(self.get_object(pk))
+
+    view = Refund.as_view()
+    site.serve(functools.wraps(view)(lambda request: view(request, pk=7)))
+    assert [site.post().status_code for _ in range(2)] == [200, 200]
+    assert site.post(headers={"Disowned": "yes"}).status_code == 403
+
+
+def test_a_view_that_is_exempt_from_atomic_requests_stays_so(site):
+    view = transaction.non_atomic_requests(
+        lambda _: JsonResponse([connection.in_atomic_block], safe=False)
+    )
+    site.serve(site.protect("external")(view))
+    assert site.post().json() == [False]

@@ -100,6 +100,7 @@ async def test_takeover_resumes_from_the_checkpoint(client, seen):
     pool = await client.pool()
     with pytest.raises(Declined):
         await client.once_external(pool, lease=SHORT, takeover=True, work=crash)
+    assert seen.column("state") == "processing"
     answer = await client.once_external(
         pool, wait=timedelta(minutes=1), work=lambda a: Response(result=[a.attempt, a.checkpoint])
     )
@@ -316,3 +317,14 @@ async def test_a_reconciler_keeps_to_its_route_and_answers_its_caller(client, ad
     assert headers["content-type"] == "application/json"
     with pytest.raises(InvalidArgumentError, match="json="):
         await client.reconcile(pool, operation=f"POST /{scope}", settle=settle)
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_tasks_that_begin_at_once_get_one_transaction(client, seen):
+    async def work(attempt):
+        one, other = await asyncio.wait_for(asyncio.gather(attempt.begin(), attempt.begin()), 20)
+        assert one is other
+        await client.pay(one)
+
+    await client.once_external(await client.pool(), work=work)
+    assert seen.state == (1, "completed")

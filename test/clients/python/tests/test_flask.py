@@ -1,5 +1,7 @@
 """What is particular to Flask.  The HTTP suite has what all integrations share."""
 
+import io
+
 import pytest
 from flask import Flask, abort, request
 from sqlalchemy import text
@@ -39,3 +41,22 @@ def test_the_scoped_session_commits_with_the_key(admin, driver, seen, scope, sta
     engine.dispose()
     assert (first.status_code, first.data) == (second.status_code, second.data)
     assert (second.status_code, seen.state) == (status, state)
+
+
+@pytest.mark.parametrize(("sent", "status"), [(b"cents=995", 200), (b"cents=9", 400)])
+def test_a_form_that_was_cut_short_behind_a_check_of_csrf(admin, seen, scope, sent, status):
+    app, engine = Flask(__name__), Client(False, scope).engine("psycopg")
+    app.before_request(lambda: request.form.get("token"))
+    app.post("/")(
+        idempotent(engine, mode="transaction", scope=lambda _: scope, purge=False)(lambda: "")
+    )
+    # As under gunicorn, whose stream simply ends.
+    server = {"wsgi.input": io.BytesIO(sent), "wsgi.input_terminated": True}
+    response = app.test_client().post(
+        "/", data={"cents": 995}, headers={"Idempotency-Key": "k"}, environ_overrides=server
+    )
+    engine.dispose()
+    assert (response.status_code, seen.state) == (
+        status,
+        (0, "completed" if status == 200 else None),
+    )

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import contextvars
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 from sqlalchemy import event, exc, text
-from support import PAY, Client, Declined, Payment, done, never
+from support import PAY, Client, Declined, Payment, blocking, done, never
 
 from pg_idempotency import TransactionEndedError, TransactionStateError
 
@@ -337,3 +338,107 @@ async def test_a_nested_call_leaves_the_outer_tx_open(client, seen, scope):
 
     await client.once(engine, work=work)
     assert seen.state == (2, "completed")
+
+
+@any_pool
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_reader_beside_a_writer_does_not_undo_its_write(client, shop, seen):
+    async def read():
+        user = await shop.take()
+        await shop.run(user, "SELECT 1")
+        await shop.give_back(user)
+
+    async def work(_):
+        await read()
+        await shop.pay()
+        await asyncio.gather(shop.pay(), read())
+
+    await client.once(await shop.open(), work=work)
+    assert seen.state == (2, "completed")
+
+
+def test_threads_that_read_do_not_undo_the_writes_of_others(seen, scope):
+    client = Client(False, scope)
+    shop = Shop(client, "pool")
+
+    async def step(number):
+        if number % 2:
+            await shop.pay()
+            return
+        user = await shop.take()
+        await shop.run(user, "SELECT 1")
+        await shop.give_back(user)
+
+    async def work(_):
+        with ThreadPoolExecutor(4) as threads:
+            run = [contextvars.copy_context().run for _ in range(100)]
+            list(threads.map(lambda n: run[n](blocking(step), n), range(100)))
+
+    blocking(client.once)(blocking(shop.open)(), work=work)
+    blocking(client.close)()
+    assert seen.state == (50, "completed")
+
+
+@pytest.mark.parametrize("through", ["pool", "engine"])
+@pytest.mark.parametrize("driver", ["psycopg"])
+@pytest.mark.parametrize("mixed", [False, True])
+async def test_a_savepoint_does_not_undo_anothers_write_in_silence(client, shop, seen, mixed):
+    async def work(_):
+        user = await shop.take()
+        await shop.write(user)
+        await shop.pay()
+        nested = user.transaction() if shop.kind == "pool" else user.begin_nested()
+        with contextlib.suppress(Declined):
+            async with client.within(nested):
+                await shop.write(user)
+                if mixed:
+                    await shop.pay()
+                raise Declined
+        await done(user.commit())
+
+    with pytest.raises(TransactionEndedError) if mixed else contextlib.nullcontext():
+        await client.once(await shop.open(), work=work)
+    assert seen.state == ((0, None) if mixed else (2, "completed"))
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_nested_call_does_not_undo_anothers_write_in_silence(client, seen):
+    shop, started, paid = Shop(client, "pool"), asyncio.Event(), asyncio.Event()
+
+    async def fail(_):
+        started.set()
+        await paid.wait()
+        raise Declined
+
+    async def pay():
+        await started.wait()
+        await shop.pay()
+        paid.set()
+
+    async def work(_):
+        inner = client.once(shop.pool, key="inner", work=fail)
+        await asyncio.gather(inner, pay(), return_exceptions=True)
+
+    with pytest.raises(TransactionEndedError, match="mixed with others"):
+        await client.once(await shop.open(), work=work)
+    assert seen.state == (0, None)
+
+
+@pytest.mark.direct
+async def test_begin_gives_every_connection_back_though_one_is_lost(client, seen):
+    engine = client.engine("psycopg", size=2)
+
+    async def work(attempt):
+        async with (
+            client.within(client.session(engine)) as one,
+            client.within(client.session(engine)) as other,
+        ):
+            for session in (one, other):
+                pid = await done(session.scalar(text("SELECT pg_backend_pid()")))
+            seen.value("SELECT pg_terminate_backend(%s, 60000)", pid)
+            await done(attempt.begin())
+            other.add(Payment(scope=client.scope))
+            await done(other.commit())
+
+    await client.once_external(engine, work=work)
+    assert (seen.state, engine.pool.checkedout()) == ((1, "completed"), 0)

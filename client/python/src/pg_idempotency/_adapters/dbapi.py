@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from .._statements import Query, Row
 Bridge = Callable[[Callable[[], Any]], Awaitable[Any]]
 
 _STATES: dict[int, State] = {0: "idle", 1: "open", 2: "open", 3: "failed"}
+_PAYLOADS = ("payload", "payloads", "request", "target", "headers", "body", "result", "checkpoint")
 
 
 async def directly(function: Callable[[], Any]) -> Any:
@@ -77,6 +78,22 @@ class _DbApi(Driver):
         raise NotImplementedError
 
 
+def _without_payloads(query: Query) -> Iterator[tuple[str, dict[str, Any]]]:
+    """psycopg 2 writes values into a statement, and the server logs a statement that fails.
+
+    So payloads go ahead, into settings that end with the transaction, by a query that refuses none.
+    """
+    from psycopg2.extensions import AsIs  # type: ignore[import-untyped]
+
+    values = dict(zip(query.statement.types, query.parameters, strict=True))
+    if ahead := {name: values[name] for name in _PAYLOADS if values.get(name) is not None}:
+        setting = "pg_catalog.set_config('pg_idempotency.{0}', %({0})s::text, true) IS NULL"
+        yield "SELECT " + ", ".join(map(setting.format, ahead)), ahead
+    for name in ahead:
+        values[name] = AsIs(f"pg_catalog.current_setting('pg_idempotency.{name}')")
+    yield query.statement.named, values
+
+
 class Psycopg2(_DbApi):
     def __init__(self, raw: Any) -> None:
         super().__init__(raw, raw, directly)
@@ -85,7 +102,7 @@ class Psycopg2(_DbApi):
         return libpq_state(self.raw)
 
     def _cursor(self) -> Any:
-        from psycopg2.extensions import cursor  # type: ignore[import-untyped]
+        from psycopg2.extensions import cursor
 
         return self.raw.cursor(cursor_factory=cursor)
 
@@ -94,10 +111,11 @@ class Psycopg2(_DbApi):
         merged: list[Any] = []
         for it in statements:
             if isinstance(it, Query):
-                sql = it.statement.named
-                while merged and isinstance(merged[-1], str):
-                    sql = f"{merged.pop()};{sql}"
-                merged.append((sql, dict(zip(it.statement.types, it.parameters, strict=True))))
+                for sql, values in _without_payloads(it):
+                    commands = ""
+                    while merged and isinstance(merged[-1], str):
+                        commands = f"{merged.pop()};{commands}"
+                    merged.append((commands + sql, values))
             else:
                 merged.append(it)
         return merged

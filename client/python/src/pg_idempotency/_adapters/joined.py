@@ -108,6 +108,7 @@ class _Block:
     ) -> None:
         self.borrower = borrower
         self.savepoint_name = savepoint_name
+        self.name = f"pg_idempotency_block_{id(self)}"
         self.force_rollback = force_rollback
 
     async def _send(self, sql: str) -> None:
@@ -118,7 +119,7 @@ class _Block:
         self.nested, self.autocommit = borrower.active, borrower.autocommit
         borrower.autocommit = False
         if self.nested:
-            await self._send("SAVEPOINT pg_idempotency_block")
+            await self._send(f"SAVEPOINT {self.name}")
         elif borrower.own and self.autocommit:
             await self._send("BEGIN")
         else:
@@ -133,9 +134,9 @@ class _Block:
         if not self.nested:
             await self.borrower.end(commit)
         elif commit:
-            await self._send("RELEASE pg_idempotency_block")
+            await self._send(f"RELEASE {self.name}")
         else:
-            await self._send("ROLLBACK TO pg_idempotency_block; RELEASE pg_idempotency_block")
+            await self._send(f"ROLLBACK TO {self.name}; RELEASE {self.name}")
         return isinstance(error, Rollback) and (error.transaction or self) is self
 
     def __enter__(self) -> "_Block":

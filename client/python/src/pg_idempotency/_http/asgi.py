@@ -4,7 +4,6 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
 from contextlib import suppress
-from datetime import timedelta
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -13,7 +12,7 @@ from .._context import entered
 from .._sources import Source
 from .exchange import Exchange
 from .messages import Refusal, Reply, Request, check_length, decode_body, target_of
-from .options import Options
+from .options import PoolOptions
 
 T = TypeVar("T")
 Scope = MutableMapping[str, Any]
@@ -59,11 +58,9 @@ class Call:
     #: Whether the application is stopped at the end of its response, or runs to its own end.
     holds = True
 
-    def __init__(
-        self, options: Options, source: Source, pool_timeout: timedelta, scope: Scope, send: Send
-    ) -> None:
+    def __init__(self, options: PoolOptions, source: Source, scope: Scope, send: Send) -> None:
         self.options = options
-        self.exchange = Exchange(options, source, pool_timeout)
+        self.exchange = Exchange(options, source, options.pool_timeout)
         self.scope = scope
         self.outer_send = send
         self.body: bytes | None = None

@@ -1,6 +1,7 @@
 """A request's body and target, and a reply's headers, as the server takes and gives them."""
 
 import hashlib
+import io
 import json
 import re
 import zlib
@@ -18,6 +19,7 @@ _NOT_ASCII = re.compile(r"[^\x01-\x7f]")
 _PRINTABLE = bytes(range(0x7F))
 _REFUSED = re.compile(r"\s*q\s*=\s*0(\.0*)?\s*")
 _PIECE = 1024
+_COUNTED = "pg_idempotency.input"
 
 Headers = list[tuple[str, str]]
 
@@ -75,6 +77,32 @@ def check_length(declared: str | None, limit: int) -> int:
     if length > limit:
         raise Refusal("body_too_large")
     return length
+
+
+class _CountedInput(io.IOBase):
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.stream = stream
+        self.count = 0
+
+    def _counted(self, piece: bytes) -> bytes:
+        self.count += len(piece)
+        return piece
+
+    def read(self, *size: Any) -> bytes:
+        return self._counted(self.stream.read(*size))
+
+    def readline(self, *size: Any) -> bytes:
+        return self._counted(self.stream.readline(*size))
+
+
+def count_form(environ: dict[str, Any]) -> None:
+    """A check of CSRF parses a form before we see it, and accepts one that was cut short."""
+    if "form" in environ.get("CONTENT_TYPE", "").lower() and "wsgi.input" in environ:
+        environ["wsgi.input"] = environ[_COUNTED] = _CountedInput(environ["wsgi.input"])
+
+
+def form_is_short(environ: dict[str, Any], declared: int) -> bool:
+    return _COUNTED in environ and environ[_COUNTED].count < declared
 
 
 def _inflate(body: bytes, coding: str, limit: int) -> bytes | None:

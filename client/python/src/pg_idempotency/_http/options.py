@@ -64,3 +64,14 @@ class Options:
         if header is None:
             return self.required and method in ("POST", "PATCH")
         return method in ("POST", "PATCH", "PUT", "DELETE")
+
+
+@dataclass(kw_only=True, eq=False)
+class PoolOptions(Options):
+    """Those of an integration that is given a pool or an engine."""
+
+    pool_timeout: timedelta = timedelta(seconds=5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_seconds("pool_timeout", self.pool_timeout)

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from django.core.exceptions import BadRequest, ImproperlyConfigured, RequestDataTooBig
+from django.core.signals import request_started
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, RawPostDataException
 from django.utils.encoding import escape_uri_path
 
@@ -13,7 +14,9 @@ from .._http.messages import (
     Reply,
     Request,
     check_length,
+    count_form,
     decode_body,
+    form_is_short,
     parsed_form,
     target_of,
 )
@@ -22,6 +25,10 @@ _UNREADABLE = (
     "the request's body was read before @idempotent could fingerprint it: "
     "read request.body first, in a middleware"
 )
+_SHORT = "The request's body is shorter than its Content-Length."
+
+# Under ASGI there is no environ, and Django itself drops a request that was cut short.
+request_started.connect(lambda environ=None, **_: count_form(environ or {}), weak=False)
 
 
 def key_header(request: Any, name: str) -> str | None:
@@ -55,14 +62,16 @@ def _body(request: Any, limit: int) -> tuple[bytes, str | None]:
     kind = meta.get("CONTENT_TYPE", "").partition(";")[0].strip().lower()
     try:
         body = request.body
-    except RawPostDataException:
-        return _parsed(request, kind, limit)
-    except RequestDataTooBig:  # past DATA_UPLOAD_MAX_MEMORY_SIZE, which does not count files
-        if kind != "multipart/form-data":
+    except (RawPostDataException, RequestDataTooBig) as error:
+        # DATA_UPLOAD_MAX_MEMORY_SIZE does not count files.
+        if isinstance(error, RequestDataTooBig) and kind != "multipart/form-data":
             raise Refusal("body_too_large") from None
-        return _parsed(request, kind, limit)
+        parsed = _parsed(request, kind, limit)
+        if form_is_short(meta, declared):
+            raise BadRequest(_SHORT) from None
+        return parsed
     if len(body) < declared:
-        raise BadRequest("The request's body is shorter than its Content-Length.")
+        raise BadRequest(_SHORT)
     return decode_body(
         body, meta.get("CONTENT_TYPE") or None, meta.get("HTTP_CONTENT_ENCODING"), limit
     )

@@ -1,12 +1,13 @@
 """One protected request, in Django or REST framework."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from django.core.exceptions import BadRequest, PermissionDenied
 from django.core.handlers.exception import response_for_exception
-from django.db import connections
+from django.db import DatabaseError, connections
 from django.http import Http404, HttpRequest
 
 from .._adapters.django import Atomic
@@ -115,8 +116,12 @@ def _check_object_permissions(request: Any) -> None:
 
     view.check_object_permissions = checking
     try:
-        view.get_object()
-    except Exception:
-        # The first request may have deleted the object, and its caller must still hear of that.
-        if refusals:
+        # REST framework's tutorial gives it the URL's arguments.
+        view.get_object(**view.kwargs if inspect.signature(view.get_object).parameters else {})
+    except (PermissionDenied, DatabaseError):
+        raise
+    except Exception as error:
+        # The first request may have taken the object out of the queryset, by deleting it or by
+        # changing its state, and its caller must still hear of that.
+        if refusals or getattr(error, "status_code", None) in (401, 403):
             raise

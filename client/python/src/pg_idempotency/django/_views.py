@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
 from django.core.exceptions import ImproperlyConfigured
-from django.core.handlers.base import BaseHandler
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.http import HttpRequest
 from django.views import View
@@ -90,7 +89,8 @@ class idempotent(Options):
         db = connections[self.using]
         if db.in_atomic_block or not db.settings_dict["ATOMIC_REQUESTS"]:
             return False
-        return BaseHandler().make_view_atomic(view) is not view
+        marks = vars(transaction.non_atomic_requests(self.using)(lambda: None))
+        return not any(self.using in getattr(view, mark, ()) for mark in marks)
 
     def dispatch(self, view: Any, run: Callable[[], Any], atomic: bool) -> Any:
         """Dispatches a class-based view, with the method for this request protected."""
