@@ -176,7 +176,15 @@ public final class IdempotencyClient {
         if (claim.grant() != null) {
             try (Lease lease = new Lease(database, claim.grant(), request.isolation)) {
                 lease.run(attempt -> {
-                    work.run(attempt);
+                    try {
+                        work.run(attempt);
+                    } catch (Exception error) {
+                        // The queue's next try then need not wait for the lease.
+                        if (request.takeover) {
+                            attempt.release();
+                        }
+                        throw error;
+                    }
                     return Response.orEmpty(null);
                 });
                 finished = !lease.isReleased();

@@ -164,6 +164,9 @@ final class ExternalTest extends Fixture {
     void firstTimeExternalRaisesUnlessTheWorkIsDone() throws Exception {
         Request message = builder().maxWait(Duration.ZERO).build();
         assertThrows(UnfinishedException.class, () -> client.firstTimeExternal(message, Attempt::release));
+        assertThrows(IOException.class, () -> client.firstTimeExternal(builder().takeover(true).build(), attempt -> {
+            throw new IOException();
+        }));
         assertTrue(client.firstTimeExternal(message, attempt -> {
             assertThrows(UnfinishedException.class, () -> client.firstTimeExternal(message, Fixture::mustNotRun));
             pay(attempt.begin());
