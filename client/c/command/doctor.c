@@ -87,7 +87,8 @@ static const Check checks[] = {
 
 	{"late retries",
 	 "SELECT format('Retries came after their key had expired, and ran again: %s, of %s. Keep keys for longer.',"
-	 "              late_retries, coalesce('operation ' || to_json(operation), 'any operation')),"
+	 "              late_retries, coalesce('operation ' || to_json(operation), 'any operation'))"
+	 "       || CASE WHEN operation IS NULL THEN ' Without a superuser, give each operation a policy.' ELSE '' END,"
 	 "       CASE WHEN operation IS NULL"
 	 "            THEN format('ALTER DATABASE %I SET idempotency.default_ttl = ''%ss'';', current_database(),"
 	 "                        extract(epoch FROM longer)::bigint)"
