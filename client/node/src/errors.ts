@@ -42,12 +42,6 @@ export class UpdateRequiredError extends IdempotencyError {}
 interface ServerError extends Error {
   code: string;
   position?: string;
-  where?: string;
-}
-
-/** Prisma keeps no cause, but a description of it. */
-interface PrismaError {
-  meta?: { driverAdapterError?: { cause?: { originalCode?: string; originalMessage?: string } } };
 }
 
 /** How many causes deep an ORM may have put the driver's error. */
@@ -56,9 +50,7 @@ const MAX_WRAPPERS = 5;
 /** The error that the server sent, which may be the cause of ours or of an ORM's. */
 export function serverError(error: unknown, depth = MAX_WRAPPERS): ServerError | undefined {
   if (!(error instanceof Error) || error instanceof ConnectionError || error instanceof OutcomeUnknownError || depth === 0) return undefined;
-  if ('severity' in error && 'code' in error) return error as ServerError;
-  const { originalCode: code, originalMessage } = (error as PrismaError).meta?.driverAdapterError?.cause ?? {};
-  return code ? Object.assign(new Error(originalMessage), { code, severity: 'ERROR' }) : serverError(error.cause, depth - 1);
+  return 'severity' in error && 'code' in error ? (error as ServerError) : serverError(error.cause, depth - 1);
 }
 
 export function sqlstate(error: unknown): string | undefined {
@@ -67,8 +59,7 @@ export function sqlstate(error: unknown): string | undefined {
 
 /** Whether the transaction only lost a race, and may succeed if it is run again. */
 export function isConflict(error: unknown): boolean {
-  // The last is Prisma's code for both.
-  return ['40001', '40P01', 'P2034'].includes(sqlstate(error) ?? String((error as { code?: unknown } | undefined)?.code));
+  return ['40001', '40P01'].includes(sqlstate(error) ?? '');
 }
 
 export function isDisconnection(error: unknown): boolean {

@@ -18,6 +18,9 @@ export const joinTransactions = {
   query: {
     async $allOperations<Args, Result>({ args, query }: { args: Args; query: (args: Args) => PromiseLike<Result> }): Promise<Result> {
       await ownTurn();
+      for (let context = contexts.getStore(); context; context = context.parent) {
+        if (context.work) context.work.prismaJoined = true;
+      }
       return query(args);
     },
   },

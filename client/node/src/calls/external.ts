@@ -75,7 +75,15 @@ export async function firstTimeExternal(db: Database, request: ExternalRequest, 
   const lease = await acquire(db, CLAIM_MESSAGE, { ...claim, wait: claim.wait ?? DEFAULT_MESSAGE_WAIT }, request);
 
   if (lease instanceof Lease) {
-    await lease.during(work);
+    await lease.during(async (attempt) => {
+      try {
+        await work(attempt);
+      } catch (error) {
+        // The queue's next try then need not wait for the lease.
+        if (request.takeover === true) attempt.release();
+        throw error;
+      }
+    });
     if (lease.released) throw new UnfinishedError('the work released its key, so the message is still to be handled');
     await lease.store(finishCall(claim.scope, claim.key, lease.token, toStored(undefined)), true);
     claim.report('acquired');

@@ -70,7 +70,6 @@ export class Lease {
   private renewal: Promise<void> | undefined;
   private renewing = true;
   private over = false;
-  private beginning: Promise<Transaction> | undefined;
   private transaction: CallTransaction | undefined;
 
   /** The row ends with the lease in seconds, or NULL for the policy's. */
@@ -92,10 +91,11 @@ export class Lease {
       signal: this.lost.signal,
       deriveKey: async (step) => String((await this.send(start([DERIVE_KEY, [scope, key, text('step', step)]])))[0]?.[0]),
       saveCheckpoint: async (progress) => {
-        if (this.beginning) throw new TransactionStateError('a checkpoint must outlive the transaction: save it before begin()');
+        if (this.context.beginning) throw new TransactionStateError('a checkpoint must outlive the transaction: save it before begin()');
         await this.send([CHECKPOINT, [scope, key, this.token, jsonb('checkpoint', progress)]]);
       },
-      begin: () => (this.beginning ??= start(this.begin())),
+      // From now on the pool waits for it, so that a write cannot overtake it and commit alone.
+      begin: () => (this.context.beginning ??= { pool: db, done: start(this.begin()) }).done,
       release: () => { this.released = true; },
     };
   }
@@ -154,7 +154,7 @@ export class Lease {
   private async stop(): Promise<CallTransaction | undefined> {
     this.over = true;
     this.stopRenewing();
-    await this.beginning?.catch(() => undefined);
+    await this.context.beginning?.done.catch(() => undefined);
     return this.transaction;
   }
 

@@ -19,8 +19,8 @@ const CLAIM = select([...ANSWER_COLUMNS, 'token'], `idempotency.claim($1::text, 
 const RUN: Statement = {
   ...select(ANSWER_COLUMNS, `idempotency.run($1::text, $2::text, $3::jsonb, $4::text,
     operation => $5::text, ttl => $6::interval, wait => $7::interval, subject => $8::text)`),
-  // An error of the work stays the driver's.  Its innermost frame is a function outside our schema.
-  translate: (error) => (/^.*\bidempotency\./.test(serverError(error)?.where ?? 'idempotency.') ? translate(error) : error),
+  // Any other may be an error of the work, which stays the driver's.
+  translate: (error) => (serverError(error)?.position ? translate(error) : error),
 };
 
 const checkOnce = members('the request', [...REQUEST_OPTIONS, ...TRANSACTION_OPTIONS]);

@@ -14,7 +14,7 @@ export interface Request extends KeyId {
   operation?: string;
   /** The same key with another payload is a mismatch. */
   payload?: Payload;
-  /** Names of the payload's top-level members that a retry may change. */
+  /** Members of the payload that a retry may change: top-level names, or JSON Pointers. */
   ignore?: readonly string[];
   /** How long the response is kept.  By default as the server's policy says. */
   ttlMs?: number;
@@ -30,19 +30,18 @@ export interface Request extends KeyId {
 
 export const REQUEST_OPTIONS = ['scope', 'key', 'operation', 'payload', 'ignore', 'ttlMs', 'waitMs', 'subject', 'onOutcome', 'purge'] as const;
 
-/** The SQL for the fingerprint of a payload that may be NULL. */
+/** The SQL for the fingerprint of a payload that may be NULL.  With no target, a request's is that of its JSON, less what is ignored. */
 export function fingerprint(payload: string, ignore: string): string {
-  return `CASE WHEN ${payload}::jsonb IS NOT NULL THEN idempotency.fingerprint(${payload}::jsonb, ${ignore}::text[]) END`;
+  return `CASE WHEN ${payload}::jsonb IS NULL THEN NULL WHEN ${ignore}::text[] = '{}' THEN idempotency.fingerprint(${payload}::jsonb)
+    ELSE idempotency.fingerprint_request(pg_catalog.convert_to(${payload}::jsonb::text, 'UTF8'), 'application/json', '', ${ignore}::text[]) END`;
 }
 
-/** A name may also be written as the middleware's are, `/name`.  A deeper path would match nothing, in silence. */
-export function ignored(names: unknown = []): string {
-  if (!Array.isArray(names)) throw new InvalidArgumentError("ignore must be an array of the payload's top-level names");
-  return array(names.map((entry) => {
-    const name = text('each of ignore', entry);
-    if (!name.startsWith('/')) return name;
-    if (name.includes('/', 1)) throw new InvalidArgumentError('ignore reaches only top-level members: leave a deeper one out of the payload');
-    return name.slice(1).replaceAll('~1', '/').replaceAll('~0', '~');
+/** Gives each top-level name as a JSON Pointer. */
+export function ignored(members: unknown = []): string {
+  if (!Array.isArray(members)) throw new InvalidArgumentError("ignore must be an array of names or JSON Pointers, such as ['sent', '/meta/id']");
+  return array(members.map((entry) => {
+    const member = text('each of ignore', entry);
+    return member.startsWith('/') ? member : `/${member.replaceAll('~', '~0').replaceAll('/', '~1')}`;
   }));
 }
 

@@ -35,8 +35,7 @@ export interface Borrowed {
   readonly pool?: Pool;
   /** Whether it was taken beside a transaction of the same request, whose locks it must not wait for. */
   readonly beside?: boolean;
-  /** `undone` says that the call rolled back. */
-  readonly release: (undone: boolean) => void;
+  readonly release: () => void;
 }
 
 /** The application's own connections that one of our calls is using, each with its end if that is near. */
@@ -58,6 +57,7 @@ async function fromPool(pool: Pool, options: BorrowOptions): Promise<Borrowed> {
   if (to === 'outside' || apart) {
     return { ...await checkOut(pool, poolTimeoutMs ?? RESERVE_TIMEOUT_MS, reserve(pool, 'outside')), pool, beside: true };
   }
+  if (to instanceof Promise) return to.then(() => fromPool(pool, options));
   return to.open ? fromWork(to) : to.ended().then(() => fromPool(pool, options));
 }
 

@@ -1,6 +1,6 @@
 // What the application is given in place of a client of pg's.
 import { EventEmitter } from 'node:events';
-import type { Pool, PoolClient } from 'pg';
+import { escapeIdentifier, escapeLiteral, type Pool, type PoolClient } from 'pg';
 import { InvalidArgumentError } from '../errors';
 import { isSubmittable } from './connection';
 import type { Work } from './work';
@@ -41,18 +41,12 @@ export const workOf = new WeakMap<object, Work>();
 
 export class Client extends EventEmitter {
   readonly query: (config: string | Config, values?: unknown, callback?: Callback) => unknown;
+  readonly escapeIdentifier = escapeIdentifier;
+  readonly escapeLiteral = escapeLiteral;
 
   constructor(send: Send, readonly release: (destroy?: unknown) => void = () => undefined) {
     super();
     this.query = (config, values, callback) => query(send, config, values, callback);
-  }
-
-  escapeIdentifier(name: string): string {
-    return `"${name.replaceAll('"', '""')}"`;
-  }
-
-  escapeLiteral(text: string): string {
-    return ` E'${text.replace(/['\\]/g, '$&$&')}'`;
   }
 
   get pool(): Pool | undefined {

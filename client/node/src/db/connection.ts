@@ -1,8 +1,8 @@
 // What we know of one of pg's connections.  It comes from the server's
 // messages, so it holds whoever sent the statement, and however they spelt it.
-import type { Client, Submittable } from 'pg';
+import type { Client, Submittable, Connection as Wire } from 'pg';
 import { ConnectionError, OutcomeUnknownError, sqlstate } from '../errors';
-import { batchClass, IDENTIFY } from './batch';
+import { Batch, IDENTIFY } from './batch';
 import type { Call, Row } from './statement';
 
 /** Whatever our statements can be sent through: a connection, or a transaction on one. */
@@ -46,12 +46,11 @@ export class PgConnection implements Connection {
   failure: ConnectionError | undefined;
   busy = false;
   readonly savepoint = 'pgidem';
-  /** There are none behind a pooler, which may move us between backends. */
-  prepared: Set<string> | undefined;
   /** Ends a backend from another connection, where there is a pool to make one. */
-  terminate: ((backend: Row, direct: boolean) => Promise<unknown>) | undefined;
+  terminate: ((backend: Row) => Promise<unknown>) | undefined;
 
-  private readonly Batch;
+  private wire: Wire | undefined;
+  /** The pid and the start of the transaction that we began last. */
   private backend: Row | undefined;
   private closing: Promise<void> | undefined;
   private committing = false;
@@ -61,32 +60,35 @@ export class PgConnection implements Connection {
   private standbyWaitsCancelled = 0;
 
   constructor(readonly client: Client) {
-    this.Batch = batchClass(client);
-
     // With no listener, a lost connection would end the process.
     client.on('error', (error) => this.fail(error));
     client.on('notice', (notice) => {
       if (notice.routine === 'SyncRepWaitForLSN') this.standbyWaitsCancelled++;
     });
-    client.connection.prependListener('readyForQuery', ({ status }: Pick<Connection, 'status'>) => {
+  }
+
+  /** pg hands its connection to a Submittable.  Ours is always the first thing that we send. */
+  submitted(wire: Wire): void {
+    if (this.wire) return;
+    this.wire = wire;
+    wire.prependListener('readyForQuery', ({ status }: Pick<Connection, 'status'>) => {
       this.status = status;
       this.busy = this.rolledBack = false;
       if (status === 'I') this.endings++;
     });
-    client.connection.prependListener('commandComplete', ({ text }: { text: string }) => {
+    wire.prependListener('commandComplete', ({ text }: { text: string }) => {
       this.noteTag(text);
     });
   }
 
   identified(backend: Row): void {
     this.backend = backend;
-    // A pooler greets its clients with a pid of its own making.
-    if ('processID' in this.client && String(this.client.processID) === backend[0]) this.prepared ??= new Set();
   }
 
-  /** As `send`, for statements that begin a transaction. */
+  /** As `send`, for statements that begin a transaction.  One that commits at once is never stopped. */
   begin(begin: Call, calls: readonly Call[]): Promise<Row[]> {
-    return this.send(this.prepared ? [begin, ...calls] : [begin, [IDENTIFY], ...calls]);
+    this.backend = undefined;
+    return this.send(this.committing ? [begin, ...calls] : [begin, [IDENTIFY], ...calls]);
   }
 
   send(calls: readonly Call[]): Promise<Row[]> {
@@ -96,9 +98,7 @@ export class PgConnection implements Connection {
           resolve(rows);
           return;
         }
-        const code = sqlstate(error);
-        if (code === undefined) void this.abandon(error);
-        if (code === '26000') this.prepared?.clear();
+        if (sqlstate(error) === undefined) void this.abandon(error);
         this.explain(error).catch(reject);
       });
     });
@@ -139,11 +139,11 @@ export class PgConnection implements Connection {
     this.fail(reason);
     // A backend that is running a statement would not see us go, and would keep the key.
     const stuck = this.busy && !this.committing && sqlstate(reason) === undefined;
-    const stopping = stuck && this.backend && !this.closing ? this.terminate?.(this.backend, this.prepared !== undefined) : undefined;
+    const stopping = stuck && this.backend && !this.closing ? this.terminate?.(this.backend) : undefined;
     return (this.closing ??= Promise.allSettled([stopping]).then(() => {
       // A pool drops a client that has been ended, whoever releases it.
       void this.client.end();
-      this.client.connection.stream.destroy();
+      this.wire?.stream.destroy();
     }));
   }
 
@@ -158,8 +158,6 @@ export class PgConnection implements Connection {
     } else if (tag === 'ROLLBACK') {
       this.rolledBack = true;
       if (CHAINS.test(textOf(this.running))) this.endings++;
-    } else if (tag === 'DISCARD ALL' || tag === 'DEALLOCATE ALL') {
-      this.prepared?.clear();
     }
   }
 
@@ -170,7 +168,7 @@ export class PgConnection implements Connection {
       return;
     }
     this.busy = true;
-    this.client.query(new this.Batch(calls, this, callback));
+    this.client.query(new Batch(calls, this, callback));
   }
 
   /** pg reports an error before it is known whether the connection has survived it, and in what status. */

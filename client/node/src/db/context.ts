@@ -2,12 +2,15 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Pool } from 'pg';
 import type { Idempotency } from '../http/idempotency';
+import type { Transaction } from './client';
 import type { Work } from './work';
 
 export interface Context {
   readonly parent: Context | undefined;
   /** The transaction that its pool joins.  External work has one from `begin()` on. */
   work?: Work;
+  /** Settles once `begin()` has opened that transaction, or has failed to. */
+  beginning?: { pool: unknown; done: Promise<Transaction> };
   idempotency?: Idempotency;
   readonly outside?: true;
 }
@@ -21,12 +24,13 @@ export function enter<T>(context: Context, body: () => T | PromiseLike<T>): Prom
   return contexts.run(context, async () => body());
 }
 
-/** Where statements for `pool` go from here: into a transaction, around one, or to the pool as usual. */
-export function destination(pool: Pool): Work | 'outside' | undefined {
+/** Where statements for `pool` go from here: into a transaction, around one, or to the pool as usual.  After a promise, ask again. */
+export function destination(pool: Pool): Work | 'outside' | Promise<unknown> | undefined {
   let steppedOut = false;
   for (let context = contexts.getStore(); context; context = context.parent) {
     steppedOut ||= context.outside === true;
     if (context.work?.pool === pool && !context.work.committed) return steppedOut ? 'outside' : context.work;
+    if (!context.work && context.beginning?.pool === pool && !steppedOut) return context.beginning.done;
   }
   return undefined;
 }

@@ -11,7 +11,7 @@ import { plain } from './statement';
 import type { Work } from './work';
 
 type Method = (...args: unknown[]) => unknown;
-type Connected = (error: unknown, client?: Client, release?: Client['release']) => void;
+type Connected = (error: unknown, client?: Client | PoolClient, release?: (destroy?: boolean) => void) => void;
 
 const joined = new WeakSet<Pool>();
 
@@ -20,11 +20,16 @@ const ignore = () => undefined;
 /** A client in the work's transaction.  If it is still in use after the commit, it becomes one of the pool's. */
 function inside(pool: Pool, work: Work): Client {
   let later: Promise<PoolClient> | undefined;
+  let released = false;
   const client: Client = new Client(async (config, values) => {
     if (work.open) return work.query(client, config, values, true);
+    // Nobody would give back a connection that was taken now.
+    if (released) return work.ended().then(() => pool.query(config as string, values as unknown[]));
     later ??= work.ended().then(() => pool.connect());
     return (await later).query(config as string, values as unknown[]);
   }, (destroy) => {
+    if (released) return;
+    released = true;
     work.release(client);
     later?.then((real) => { real.release(Boolean(destroy)); }, ignore);
   });
@@ -58,6 +63,11 @@ async function around(pool: Pool): Promise<Client> {
   }, () => void last.then(release));
 }
 
+async function connect(pool: Pool, to: NonNullable<ReturnType<typeof destination>>): Promise<Client | PoolClient> {
+  if (to instanceof Promise) return to.then(() => pool.connect());
+  return to === 'outside' ? around(pool) : inside(pool, to);
+}
+
 async function queryAround(pool: Pool, config: unknown, values: unknown): Promise<unknown> {
   const client = await around(pool);
   try {
@@ -84,9 +94,9 @@ export function join(pool: Pool): void {
       const to = destination(pool);
       if (!to) return asUsual(usual.connect, [callback]);
 
-      const client = to === 'outside' ? around(pool) : Promise.resolve(inside(pool, to));
+      const client = connect(pool, to);
       if (!callback) return client;
-      client.then((connected) => { callback(undefined, connected, connected.release); }, (error: unknown) => { callback(error, undefined, ignore); });
+      client.then((connected) => { callback(undefined, connected, connected.release.bind(connected)); }, (error: unknown) => { callback(error, undefined, ignore); });
       return undefined;
     },
 
@@ -96,7 +106,9 @@ export function join(pool: Pool): void {
 
       return query((config, values) => {
         if (to === 'outside') return queryAround(pool, config, values);
-        return to.open ? to.query(to, config, values) : to.ended().then(() => pool.query(config as string, values as unknown[]));
+        const again = () => pool.query(config as string, values as unknown[]);
+        if (to instanceof Promise) return to.then(again);
+        return to.open ? to.query(to, config, values) : to.ended().then(again);
       }, ...args);
     },
   });

@@ -1,4 +1,5 @@
 // Connections from the application's pool, and a few reserved ones beside it.
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Client, Pool, PoolClient, PoolConfig } from 'pg';
 import { ConnectionError, TransactionStateError } from '../errors';
 import { PgConnection } from './connection';
@@ -26,7 +27,7 @@ export const LOCK_TIMEOUT = plain("SET LOCAL lock_timeout = '2s'");
 
 /** Behind a pooler, the backend is ours only as long as it is in the transaction that we saw. */
 const TERMINATE = select(['pg_catalog.pg_terminate_backend(pid, 2000)'], `(SELECT pid FROM pg_catalog.pg_stat_get_activity($1::integer)
-  WHERE EXTRACT(epoch FROM CASE WHEN $3::boolean THEN backend_start ELSE xact_start END) <= $2::numeric) backend`);
+  WHERE EXTRACT(epoch FROM xact_start) = $2::numeric) backend`);
 
 const connections = new WeakMap<Client, PgConnection>();
 const reserves = new WeakMap<Pool, Partial<Record<keyof typeof RESERVE_SIZES, Pool>>>();
@@ -61,10 +62,10 @@ export function hasFreeConnection(pool: Pool): boolean {
   return pool.idleCount + pool.options.max - pool.totalCount > pool.waitingCount && !pool.ending;
 }
 
-async function terminate(pool: Pool, backend: Row, direct: boolean): Promise<void> {
+async function terminate(pool: Pool, backend: Row): Promise<void> {
   const { connection, release } = await checkOut(pool, RESERVE_TIMEOUT_MS, reserve(pool, 'urgent'));
   // It is the role that logged in which may end its other sessions.
-  await connection.send([...plain('BEGIN', 'SET LOCAL ROLE NONE'), [TERMINATE, [...backend, String(direct)]], ...plain('COMMIT')]).finally(release);
+  await connection.send([...plain('BEGIN', 'SET LOCAL ROLE NONE'), [TERMINATE, backend], ...plain('COMMIT')]).finally(release);
 }
 
 function connect(source: Pool, timeoutMs: number | undefined): Promise<PoolClient> {
@@ -96,7 +97,8 @@ export async function checkOut(pool: Pool, timeoutMs: number | undefined, source
   try {
     const connection = connectionOf(client);
     if (!connection.terminate) {
-      connection.terminate = (backend, direct) => terminate(pool, backend, direct);
+      // Behind a pooler whose backends are all stuck, this would wait for the statement that it is to stop.
+      connection.terminate = (backend) => Promise.race([terminate(pool, backend), sleep(RESERVE_TIMEOUT_MS, undefined, { ref: false })]);
       await connection.send([]);
     }
     // Nobody would commit a transaction that we joined here.

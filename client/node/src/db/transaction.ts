@@ -6,7 +6,7 @@ import type { Transaction } from './client';
 import { type Connection, PgConnection } from './connection';
 import { contexts, enter } from './context';
 import { LOCK_TIMEOUT } from './pool';
-import { type Call, command, plain, type Row } from './statement';
+import { type Call, plain, type Row } from './statement';
 import { Work } from './work';
 
 export type Isolation = 'read committed' | 'repeatable read' | 'serializable';
@@ -22,9 +22,6 @@ export const TRANSACTION_OPTIONS = ['isolation', 'retries', 'poolTimeoutMs'] as 
 
 const DEFAULT_RETRIES = 5;
 
-const BEGIN: Call = [command('BEGIN')];
-const COMMIT: Call = [command('COMMIT')];
-
 export class CallTransaction {
   /** Whether the transaction is the caller's. */
   readonly joined: boolean;
@@ -35,7 +32,6 @@ export class CallTransaction {
   /** The connection, if the transaction is ours. */
   private readonly own: PgConnection | undefined;
   private open = false;
-  private undone = false;
   /** The end of an empty transaction, if that is under way. */
   private leaving: Promise<unknown> | undefined;
 
@@ -54,7 +50,7 @@ export class CallTransaction {
     const { status } = borrowed.connection;
 
     if (status === 'I' || (status === 'T' && !options.apart)) return new CallTransaction(borrowed, isolation);
-    borrowed.release(false);
+    borrowed.release();
     throw new TransactionStateError(status === 'E'
       ? 'the transaction has failed already: roll it back first'
       : 'this call cannot be part of a transaction, as it must commit by itself: pass a pool');
@@ -69,13 +65,13 @@ export class CallTransaction {
         throw new TransactionStateError('the query function must run its statements in one open transaction', { cause: error });
       });
     }
-    const begin: Call = this.isolation ? [{ text: `BEGIN ISOLATION LEVEL ${this.isolation}` }] : BEGIN;
+    const begin: Call = [{ text: this.isolation ? `BEGIN ISOLATION LEVEL ${this.isolation}` : 'BEGIN' }];
     return this.own.begin(begin, this.borrowed.beside ? [...LOCK_TIMEOUT, ...calls] : calls);
   }
 
   /** Commits, in the same round trip as `calls`, and as BEGIN if that has not been sent. */
   async commit(calls: Call[] = []): Promise<Row[]> {
-    const all = [...calls, ...(this.joined ? this.savepoint('RELEASE') : [COMMIT])];
+    const all = [...calls, ...(this.joined ? this.savepoint('RELEASE') : plain('COMMIT'))];
     const send = () => (this.open ? this.connection.send(all) : this.begin(all));
     try {
       const rows = await (this.own ? this.own.commit(send) : send());
@@ -121,7 +117,6 @@ export class CallTransaction {
     await this.work?.abort();
     if (!this.open) return;
     this.open = false;
-    this.undone = true;
     try {
       if (this.joined) await this.connection.send(this.savepoint('ROLLBACK TO', 'RELEASE'));
       else if (this.connection.status !== 'I') await this.connection.send(plain('ROLLBACK'));
@@ -133,7 +128,7 @@ export class CallTransaction {
 
   /** Returns a promise only if the caller must wait: a pool's connection is nobody else's until it is given back. */
   release(): Promise<void> | undefined {
-    const release = () => { this.borrowed.release(this.undone); };
+    const { release } = this.borrowed;
     const released = this.leaving?.then(release);
     if (!released) release();
     return this.borrowed.pool && !this.joined ? undefined : released;
@@ -163,7 +158,7 @@ export async function transact<T>(db: Database, options: TransactionOptions, bod
       try {
         return await body(transaction);
       } catch (error) {
-        const again = isConflict(error) && retries-- > 0 && !transaction.joined && (repeatable || !transaction.work);
+        const again = (isConflict(error) || transaction.work?.conflicted) && retries-- > 0 && !transaction.joined && (repeatable || !transaction.work);
         await (again ? transaction.rollback() : transaction.fail(error));
       }
     }

@@ -1,10 +1,10 @@
 // The application's side of the key's transaction.  Its statements go one at a
 // time, so that none is sent after one that has ended the transaction: it would
 // commit alone.  Its own transactions become savepoints.
-import type { Pool } from 'pg';
-import { IdempotencyError, sqlstate, TransactionEndedError, TransactionStateError } from '../errors';
+import type { Pool, QueryArrayConfig } from 'pg';
+import { IdempotencyError, isConflict, sqlstate, TransactionEndedError, TransactionStateError } from '../errors';
 import { Client, type Transaction, workOf } from './client';
-import { type Connection, isSubmittable } from './connection';
+import { type Connection, isSubmittable, textOf } from './connection';
 import { type Control, controlResult, parseControl } from './control';
 import { plain } from './statement';
 import { Turns } from './turns';
@@ -14,7 +14,10 @@ const UNDONE = "the key's transaction was rolled back, so this statement would c
 const ABORTED = "a statement of the work failed, which aborted the key's transaction, and the work went on: wrap that statement in a nested transaction, or in outside()";
 const MIXED = 'a nested transaction was rolled back, and with it a statement that was sent around it: send that statement through the nested transaction, or before or after it';
 const SCRIPT = "a string that begins a transaction and goes on cannot nest in the key's: send BEGIN and COMMIT as statements of their own";
+const UNJOINED = "Prisma may merge this query with another request's: make every query on the client that $extends(joinTransactions) returns";
 const NOT_NESTED = "this statement cannot run inside the key's transaction: for an isolation level, pass it as the option isolation, and otherwise use outside()";
+
+const ROLLS_BACK = /(?:^|;|\*\/)\s*rollback\b/im;
 
 /** How long a cursor, a stream or a nested transaction may outlive the work. */
 const GRACE_MS = 2000;
@@ -28,9 +31,19 @@ function explain(cause: unknown): unknown {
   return code === '25001' ? new TransactionStateError(NOT_NESTED, { cause }) : cause;
 }
 
+/** Whether it is a query as Prisma's adapter writes it.  Those with which it begins a transaction have no values. */
+function isPrismas(config: unknown): boolean {
+  const { name, values, rowMode, types } = Object(config) as Partial<QueryArrayConfig>;
+  return rowMode === 'array' && types !== undefined && Boolean(values?.length) && name === undefined && 'name' in (config as object);
+}
+
 export class Work {
   /** Whether its writes are final, as far as this call can make them.  Its pool then serves it as usual. */
   committed = false;
+  /** Whether its last statement lost a race.  An ORM's error may not say so. */
+  conflicted = false;
+  /** Whether Prisma's queries come to it through `joinTransactions`. */
+  prismaJoined = false;
 
   private readonly endingsAtStart: number;
   private readonly turns = new Turns();
@@ -85,6 +98,7 @@ export class Work {
   /** `pooled` says that `sender` believes it has a connection to itself. */
   query(sender: object, config: unknown, values?: unknown, pooled = false): Promise<unknown> {
     if (!this.open) return Promise.reject(new TransactionStateError(OVER));
+    if (!this.prismaJoined && isPrismas(config)) return Promise.reject(this.spoil(UNJOINED, TransactionStateError));
     const turn = this.turns.awaitedBy(sender);
     if (turn) return turn.then(() => this.query(sender, config, values, pooled));
 
@@ -96,8 +110,12 @@ export class Work {
     if (control && control.verb !== 'set') return this.inOrder(() => stray() || this.finishNested(sender, control));
 
     const result = this.inOrder(() => {
-      this.mixed ||= sender !== this.turns.holder;
-      return stray() || this.connection.query(config, values);
+      this.note(sender, config);
+      this.conflicted = false;
+      return stray() || this.connection.query(config, values).catch((error: unknown) => {
+        this.conflicted = isConflict(error);
+        throw error;
+      });
     });
     if (!isSubmittable(config)) return result;
     this.cursors++;
@@ -110,7 +128,7 @@ export class Work {
   }
 
   /** Gives the turn to a call of ours inside the work, until it calls `done`. */
-  async lend(): Promise<{ connection: Connection; done: (undone: boolean) => void }> {
+  async lend(): Promise<{ connection: Connection; done: () => void }> {
     const { connection } = this;
     const sender = {};
     const inOrder = <T>(step: () => Promise<T>) => (this.open ? this.inOrder(step) : Promise.reject(new TransactionStateError(OVER)));
@@ -125,14 +143,17 @@ export class Work {
         get failure() { return connection.failure; },
         get busy() { return connection.busy; },
         savepoint: `${connection.savepoint}_`,
-        send: (calls) => inOrder(() => connection.send(calls)),
-        query: (config, values) => inOrder(() => connection.query(config, values)),
+        send: (calls) => inOrder(() => {
+          for (const [statement] of calls) this.note(sender, statement);
+          return connection.send(calls);
+        }),
+        query: (config, values) => inOrder(() => {
+          this.note(sender, config);
+          return connection.query(config, values);
+        }),
         abandon: (reason) => connection.abandon(reason),
       },
-      done: (undone) => {
-        this.lostStatement ||= undone && this.mixed;
-        this.passTurn();
-      },
+      done: () => { this.passTurn(); },
     };
   }
 
@@ -175,6 +196,12 @@ export class Work {
     if (this.connection.failure) throw this.connection.failure;
     if (this.connection.endings !== this.endingsAtStart) this.spoil('the work ended the transaction that holds its key');
     if (this.refusal) throw this.refusal;
+  }
+
+  /** The holder's rollback, even to a savepoint of its own, may undo what others have sent meanwhile. */
+  private note(sender: object, config: unknown): void {
+    if (sender !== this.turns.holder) this.mixed = true;
+    else this.lostStatement ||= this.mixed && ROLLS_BACK.test(textOf(config));
   }
 
   private spoil(message: string, Type = TransactionEndedError): Error {

@@ -40,7 +40,7 @@ describe('run', () => {
     const request = payment();
     await assert.rejects(run(pool, request, 'refuse'), { name: 'error', code: '22023' });
     await assert.rejects(run(pool, request, 'absent'), { name: 'error', code: '42883' });
-    await assert.rejects(run(pool, { ...request, ttlMs: 0 }, 'pay'), { name: 'InvalidArgumentError' });
+    await assert.rejects(run(pool, { ...request, ttlMs: 0 }, 'pay'), { code: '22023', message: /ttl/ });
     await assert.rejects(run(pool, request, never), /work must be/);
     await committed(request, 0, undefined);
   });
@@ -126,6 +126,7 @@ describe('firstTimeExternal', () => {
   it('throws for a message that must not be acknowledged', async () => {
     const request = fresh({ payload: [1], waitMs: 0 });
     await assert.rejects(firstTimeExternal(pool, request, ({ release }) => release()), UnfinishedError);
+    await assert.rejects(firstTimeExternal(pool, { ...request, takeover: true }, never), /the work ran/);
     await assert.rejects(firstTimeExternal(pool, request, never), /the work ran/);
     await assert.rejects(firstTimeExternal(pool, request, never), UnfinishedError);
     await assert.rejects(firstTimeExternal(pool, { ...request, payload: [2] }, never), MismatchError);

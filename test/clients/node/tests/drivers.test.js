@@ -11,7 +11,7 @@ import Cursor from 'pg-cursor';
 import { once, onceExternal, outside } from 'pg-idempotency';
 import { idempotent } from 'pg-idempotency/fetch';
 import WebSocket, { createWebSocketStream, WebSocketServer } from 'ws';
-import { committed, config, fresh, never, newPool, pay, paying, pool } from './support.js';
+import { admin, committed, config, fresh, never, newPool, pay, paying, pool } from './support.js';
 
 const socketPath = `${config.host}/.s.PGSQL.${process.env.PGPORT}`;
 
@@ -50,6 +50,19 @@ it("stops a statement at the timeout through pg's stream option", async () => {
   await connected.query('SELECT');
   assert.equal((await handler(new Request('http://127.0.0.1/', { method: 'POST', headers: { 'idempotency-key': request.key } }))).status, 503);
   assert.equal((await once(pool, { ...request, waitMs: 10_000 }, () => {})).outcome, 'acquired');
+});
+
+it('answers at the timeout even if the statement cannot be stopped', { timeout: 60_000 }, async (t) => {
+  const holder = await admin.connect();
+  t.after(() => holder.release(true));
+  await holder.query('SELECT pg_advisory_lock(1)');
+  const wait = (db) => db.query('SELECT pg_advisory_xact_lock(1)');
+  const stuck = newPool();
+  await stuck.query('SELECT');
+  // As behind a pooler with no backend to spare, a further connection opens and gets no answer.
+  stuck.on('connect', (client) => wait(client).catch(() => {}));
+  const handler = idempotent({ pool: stuck, mode: 'transaction', scope: () => 'shop', timeoutMs: 1000, purge: false, onError: () => {} }, () => wait(stuck));
+  assert.equal((await handler(new Request('http://127.0.0.1/', { method: 'POST', headers: { 'idempotency-key': fresh().key } }))).status, 503);
 });
 
 it('reads a cursor in the transaction', async () => {

@@ -144,6 +144,28 @@ describe('begin()', () => {
     await committed(request, 1, 'completed');
   });
 
+  it('holds back writes that did not wait for it', async () => {
+    const request = fresh();
+    await assert.rejects(onceExternal(pool, request, async ({ begin }) => {
+      begin();
+      const onClient = pool.connect().then((client) => pay(client, request).finally(() => client.release()));
+      await Promise.all([pay(pool, request), onClient, once(pool, fresh(), paying(request))]);
+      never();
+    }), /the work ran/);
+    await committed(request, 0, 'processing');
+  });
+
+  it('refuses the writes of work that goes on after it has failed', async () => {
+    const request = fresh({ poolTimeoutMs: 2000 });
+    const single = newPool({ max: 1 });
+    await assert.rejects(onceExternal(single, request, async ({ begin }) => {
+      const taken = await single.connect();
+      await begin().catch(() => taken.release());
+      await pay(single, request);
+    }), /no free connection/);
+    await committed(request, 0, 'processing');
+  });
+
   for (const [ending, end, state] of [['throws', never, 'processing'], ['releases the key', ({ release }) => release(), 'released']]) {
     it(`keeps no write if the work ${ending}`, async () => {
       const request = fresh();

@@ -84,6 +84,16 @@ describe('the pool joins', () => {
     assert.equal(await late, 'completed');
   });
 
+  it('and loses no connection to a client that is used after its release', async () => {
+    const single = newPool({ max: 1 });
+    let client;
+    await once(single, fresh(), async () => (client = await single.connect()).release());
+    await client.query('SELECT');
+    const kept = single.totalCount - single.idleCount;
+    client.release();
+    assert.equal(kept, 0);
+  });
+
   it('and after a rollback refuses the slower half of a Promise.all', async () => {
     const [request, audit] = [fresh(), fresh()];
     const over = gate();
@@ -142,7 +152,15 @@ describe('two transactions in one work', { concurrency: true }, () => {
     const [kept, lost] = [fresh(), fresh()];
     await once(pool, kept, () => inTransaction(pool, () => pay(pool, kept)));
     await committed(kept, 1, 'completed');
-    for (const nested of [(body) => inTransaction(pool, body), (body) => once(pool, fresh(), body)]) {
+    // This is how an ORM nests one of its transactions in another.
+    const underSavepoint = (db, body) => db.query('SAVEPOINT s').then(body).catch(() => db.query('ROLLBACK TO SAVEPOINT s')).then(() => {});
+    for (const nested of [
+      (body) => inTransaction(pool, body),
+      (body) => once(pool, fresh(), body),
+      (body) => inTransaction(pool, (client) => underSavepoint(client, body)),
+      (body) => once(pool, fresh(), (inner) => underSavepoint(inner, body)),
+      (body) => once(pool, fresh(), () => inTransaction(pool, body).catch(() => {})),
+    ]) {
       await assert.rejects(once(pool, lost, (tx) => nested(() => pay(tx, lost).then(never)).catch(() => {})), /sent around it/);
     }
     await committed(lost, 0, undefined);

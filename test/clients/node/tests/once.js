@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { inspect, InvalidArgumentError, once, onceExternal, outside, TooLargeError } from 'pg-idempotency';
 import {
-  admin, committed, eventually, fresh, idOf, never, newPool, pay, paying, pool, pooled, value, watchedPool,
+  admin, committed, eventually, fresh, idOf, never, newPool, pay, paying, pool, value, watchedPool,
 } from './support.js';
 
 describe('once', () => {
@@ -33,6 +33,13 @@ describe('once', () => {
     await once(pool, request, () => {});
     assert.equal((await once(pool, { ...request, payload: { amount: 10, sent: 2 }, ignore: ['/sent', '/a~1b'] }, never)).outcome, 'replay');
     assert.equal((await once(pool, { ...request, payload: { amount: 11 } }, never)).outcome, 'mismatch');
+  });
+
+  it('ignores a member at any depth, as if it had been left out', async () => {
+    const request = fresh({ payload: { amount: 10, meta: { sent: 1, by: 'é' } }, ignore: ['/meta/sent'] });
+    await once(pool, request, () => {});
+    assert.equal((await once(pool, { ...request, payload: { amount: 10, meta: { by: 'é' } }, ignore: [] }, never)).outcome, 'replay');
+    assert.equal((await once(pool, { ...request, payload: { amount: 10, meta: { by: 'e' } } }, never)).outcome, 'mismatch');
   });
 
   it('stores a final error, and work that returns nothing', async () => {
@@ -116,7 +123,7 @@ describe('once', () => {
       [{ ttlMs: 0 }, /ttl must/], [{ isolation: 'serializable; COMMIT' }, /isolation must/], [{ retries: -1 }, /retries must/],
       [{ payload: '{"card": 4242' }, /^a payload.*must be JSON text, in UTF-8$/], [{ payload: Buffer.from([0x22, 0xff, 0x22]) }, /UTF-8/],
       [{ payload: ['\0'] }, /payload holds a NUL/], [{ payload: { a: NaN } }, /not finite/], [{ payload: new Map() }, /holds a Map/],
-      [{ payload: [1n] }, /a BigInt/], [{ ignore: ['/meta/sent'] }, /only top-level/], [{ ignore: 'sent' }, /ignore must/],
+      [{ payload: [1n] }, /a BigInt/], [{ payload: {}, ignore: ['/~2'] }, /not a JSON Pointer/], [{ ignore: 'sent' }, /ignore must/],
     ]) {
       await assert.rejects(once(pool, { ...request, ...change }, never), { name: 'InvalidArgumentError', message });
     }
@@ -176,14 +183,5 @@ describe('once', () => {
     const queries = texts.filter((text) => text.startsWith('SELECT'));
     assert.ok(queries.length >= 5);
     assert.deepEqual(queries.filter((text) => !text.includes('pg_catalog.now()')), []);
-  });
-
-  it('prepares its statements only on a direct connection, and survives their loss', async () => {
-    const [single] = await watchedPool((db) => once(db, fresh(), () => {}));
-    assert.equal(await value("SELECT count(*) > 0 FROM pg_prepared_statements WHERE name LIKE 'pgidem%'", [], single), !pooled);
-    for (const statement of ['DEALLOCATE ALL', 'DISCARD ALL']) {
-      await single.query(statement);
-      assert.equal((await once(single, fresh(), () => {})).outcome, 'acquired');
-    }
   });
 });

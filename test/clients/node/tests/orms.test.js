@@ -121,9 +121,9 @@ for (const [name, { own, on, lend = (trx) => trx, transaction, pay, conflict }] 
       await committed(request, 1, 'completed');
     });
 
-    it("gets this package's errors in it, with no payload in them", () => transaction(own, async (trx) => {
+    it("gets the server's errors in it, as this package's where the ORM keeps their cause", () => transaction(own, async (trx) => {
       const request = fresh({ key: 'k'.repeat(256), payload: { card: 4242 } });
-      await assert.rejects(once(lend(trx), request, never), { name: 'TooLargeError', message: 'key is too long' });
+      await assert.rejects(once(lend(trx), request, never), name === 'Prisma' ? { code: 'P2010' } : { name: 'TooLargeError', message: 'key is too long' });
     }));
 
     it('is refused outside a transaction', () => assert.rejects(once(own, fresh(), never), /first argument must be/));
@@ -155,6 +155,17 @@ describe('Prisma alone', () => {
     const work = () => prisma.$transaction(async () => {}, { isolationLevel: 'Serializable' });
     await assert.rejects(once(pool, fresh(), work), /the option isolation/);
     assert.equal((await once(pool, fresh({ isolation: 'serializable' }), work)).outcome, 'acquired');
+  });
+
+  it('is refused without joinTransactions', async () => {
+    const bare = new PrismaClient({ adapter: new PrismaPg(pool), transactionOptions: { maxWait: 30_000, timeout: 30_000 } });
+    const request = fresh();
+    for (const work of [() => orms.Prisma.pay(bare, request), () => bare.$transaction([orms.Prisma.pay(bare, request)])]) {
+      await assert.rejects(once(pool, request, async () => void (await work())), /joinTransactions/);
+    }
+    await committed(request, 0, undefined);
+    await orms.Prisma.pay(bare, request);
+    await committed(request, 1, undefined);
   });
 
   it('refuses tx.pool, which it would take for settings', async () => {

@@ -8,7 +8,6 @@ import type { Idempotency } from '../../http/idempotency';
 import type { Settings } from '../../http/options';
 import type { Reply } from '../../http/reply';
 import { Capture } from './capture';
-import { holdHangUp } from './hangup';
 import { type Parsed, reencode } from './parsed';
 import { peek } from './peek';
 
@@ -24,6 +23,17 @@ export interface Framework<Request> {
   /** Whether the framework has given up on the request, and is answering by itself. */
   expired?(request: Request): boolean;
   log(error: unknown, request: Request): void;
+}
+
+/**
+ * Stops reading a socket, until the function that it returns is called.  Nobody then learns that the caller has
+ * hung up, on which Node would drop the request's body, and a framework would stop the response half way.
+ */
+function holdHangUp(socket: Socket): () => void {
+  const pause = () => socket.pause();
+  // Node's server resumes it whenever the body is read.  One of those may be under way, and would undo a plain pause.
+  socket.on('resume', pause).pause().resume();
+  return () => void socket.off('resume', pause).resume();
 }
 
 export class NodeExchange<Request extends FrameworkRequest> implements Exchange<Request> {
