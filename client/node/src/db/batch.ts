@@ -20,8 +20,14 @@ export class Batch extends Query {
   private readonly received: Row[] = [];
   private completed = 0;
 
-  // pg wraps "callback" to enforce its query_timeout.
-  constructor(private readonly calls: readonly Call[], private readonly session: Session, public callback: (error: unknown, rows?: Row[]) => void) {
+  constructor(
+    private readonly calls: readonly Call[],
+    private readonly session: Session,
+    /** The names that are prepared, or nothing if none may be. */
+    private readonly prepared: Set<string> | undefined,
+    /** pg wraps this to enforce its query_timeout. */
+    public callback: (error: unknown, rows?: Row[]) => void,
+  ) {
     super((calls.findLast(([{ asText }]) => asText) ?? calls[0])?.[0].text ?? '');
   }
 
@@ -31,8 +37,13 @@ export class Batch extends Query {
     const stream: Partial<Connection['stream']> = wire.stream;
     stream.cork?.();
     for (const [statement, values] of this.calls) {
-      wire.parse({ name: '', text: statement.text, types: [] }, true);
-      wire.bind({ values }, true);
+      const name = (this.prepared && statement.name) ?? '';
+      if (!this.prepared?.has(name)) {
+        // A batch that failed half way may have left it behind, or another client of a pooler.
+        if (name) wire.close({ type: 'S', name }, true);
+        wire.parse({ name, text: statement.text, types: [] }, true);
+      }
+      wire.bind({ statement: name, values }, true);
       wire.execute(null, true);
       if (statement === IDENTIFY) wire.flush();
     }
@@ -46,7 +57,8 @@ export class Batch extends Query {
   }
 
   handleCommandComplete(): void {
-    this.completed++;
+    const name = this.calls[this.completed++]?.[0].name;
+    if (name) this.prepared?.add(name);
   }
 
   handleError(error: unknown): void {

@@ -3,7 +3,7 @@
 import type { Client, Submittable, Connection as Wire } from 'pg';
 import { ConnectionError, OutcomeUnknownError, sqlstate } from '../errors';
 import { Batch, IDENTIFY } from './batch';
-import type { Call, Row } from './statement';
+import { type Call, plain, type Row } from './statement';
 
 /** Whatever our statements can be sent through: a connection, or a transaction on one. */
 export interface Connection {
@@ -40,6 +40,8 @@ export function isSubmittable(config: unknown): config is Submittable {
 /** Only its text tells ROLLBACK AND CHAIN from ROLLBACK TO: they have the same tag, and leave the same status. */
 const CHAINS = /\b(?:rollback|abort)\b[^;]*\band\b(?!\s+no\b)[^;]*\bchain\b/i;
 
+const NOT_PREPARED = '26000';
+
 export class PgConnection implements Connection {
   status: Connection['status'] = 'I';
   endings = 0;
@@ -50,8 +52,11 @@ export class PgConnection implements Connection {
   terminate: ((backend: Row) => Promise<unknown>) | undefined;
 
   private wire: Wire | undefined;
-  /** The pid and the start of the transaction that we began last. */
+  /** The pid and the start of the open transaction, if we began it. */
   private backend: Row | undefined;
+  private firstPid: Row[number] | undefined;
+  /** The statements that the backend has prepared.  Once a pooler has moved us to another, we prepare none. */
+  private prepared: Set<string> | undefined;
   private closing: Promise<void> | undefined;
   private committing = false;
   /** The application's statement that is running, and whether it has had the tag ROLLBACK. */
@@ -74,7 +79,9 @@ export class PgConnection implements Connection {
     wire.prependListener('readyForQuery', ({ status }: Pick<Connection, 'status'>) => {
       this.status = status;
       this.busy = this.rolledBack = false;
-      if (status === 'I') this.endings++;
+      if (status !== 'I') return;
+      this.endings++;
+      this.backend = undefined;
     });
     wire.prependListener('commandComplete', ({ text }: { text: string }) => {
       this.noteTag(text);
@@ -83,17 +90,27 @@ export class PgConnection implements Connection {
 
   identified(backend: Row): void {
     this.backend = backend;
+    if (this.firstPid === undefined) [this.firstPid, this.prepared] = [backend[0], new Set()];
+    else if (this.firstPid !== backend[0]) this.prepared = undefined;
   }
 
-  /** As `send`, for statements that begin a transaction.  One that commits at once is never stopped. */
+  /**
+   * As `send`, for statements that begin a transaction.  Only here can a pooler move us, and
+   * nothing is lost yet.  So we trust that the backend is the same, and otherwise begin again.
+   */
   begin(begin: Call, calls: readonly Call[]): Promise<Row[]> {
-    this.backend = undefined;
-    return this.send(this.committing ? [begin, ...calls] : [begin, [IDENTIFY], ...calls]);
+    const { prepared } = this;
+    const all: Call[] = [begin, [IDENTIFY], ...calls];
+    return this.send(all, prepared).catch((error: unknown) => {
+      if (!prepared || sqlstate(error) !== NOT_PREPARED) throw error;
+      this.prepared = undefined;
+      return this.send(this.status === 'I' ? all : [...plain('ROLLBACK'), ...all]);
+    });
   }
 
-  send(calls: readonly Call[]): Promise<Row[]> {
+  send(calls: readonly Call[], prepared = this.backend && this.prepared): Promise<Row[]> {
     return new Promise((resolve, reject) => {
-      this.submit(calls, (error, rows = []) => {
+      this.submit(calls, prepared, (error, rows = []) => {
         if (!error && !this.closing) {
           resolve(rows);
           return;
@@ -158,22 +175,24 @@ export class PgConnection implements Connection {
     } else if (tag === 'ROLLBACK') {
       this.rolledBack = true;
       if (CHAINS.test(textOf(this.running))) this.endings++;
+    } else if (tag === 'DISCARD ALL' || tag === 'DEALLOCATE ALL') {
+      this.prepared?.clear();
     }
   }
 
-  private submit(calls: readonly Call[], callback: (error: unknown, rows?: Row[]) => void): void {
+  private submit(calls: readonly Call[], prepared: Set<string> | undefined, callback: (error: unknown, rows?: Row[]) => void): void {
     this.running = undefined;
     if (this.failure) {
       callback(this.failure);
       return;
     }
     this.busy = true;
-    this.client.query(new Batch(calls, this, callback));
+    this.client.query(new Batch(calls, this, prepared, callback));
   }
 
   /** pg reports an error before it is known whether the connection has survived it, and in what status. */
   private async explain(error: unknown): Promise<never> {
-    if (!(await new Promise((resolve) => { this.submit([], resolve); }))) throw error;
+    if (!(await new Promise((resolve) => { this.submit([], undefined, resolve); }))) throw error;
     await this.abandon(error);
     throw this.fail(error);
   }

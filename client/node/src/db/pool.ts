@@ -74,7 +74,7 @@ function connect(source: Pool, timeoutMs: number | undefined): Promise<PoolClien
 
   return new Promise((resolve, reject) => {
     let late = false;
-    const timer = timeoutMs === undefined ? undefined : setTimeout(() => {
+    const timer = timeoutMs === undefined || source.idleCount > source.waitingCount ? undefined : setTimeout(() => {
       late = true;
       reject(new ConnectionError(`the pool had no free connection within ${String(timeoutMs)} ms`));
     }, timeoutMs);

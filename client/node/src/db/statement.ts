@@ -1,4 +1,5 @@
 // The package's own statements.
+import { createHash } from 'node:crypto';
 import { translate } from '../errors';
 
 export type Value = string | Buffer | null;
@@ -9,6 +10,8 @@ export type Row = (string | null)[];
 export interface Statement {
   /** Each parameter has a cast. */
   readonly text: string;
+  /** The name to prepare it by.  One that must work whatever has been deallocated has none. */
+  readonly name?: string;
   /** The same query, with text for each parameter, and a letter in front of each column, so that no ORM takes it for JSON. */
   readonly asText?: string;
   /** Gives its type to an error that the server raised for it. */
@@ -17,17 +20,22 @@ export interface Statement {
 
 export type Call = readonly [statement: Statement, values?: Value[]];
 
-/** A query.  It calls now(), because Hyperdrive would otherwise answer it from a cache. */
+/** A statement without a result, to be prepared where that is safe. */
+export function command(text: string): Statement {
+  return { text, name: `pgidem_${createHash('sha256').update(text).digest('hex').slice(0, 16)}` };
+}
+
+/** A query, to be prepared where that is safe.  It calls now(), because Hyperdrive would otherwise answer it from a cache. */
 export function select(columns: string[], from = ''): Statement {
   const query = (list: string[]) => `SELECT ${list.join(', ')}${from && ` FROM ${from}`} WHERE pg_catalog.now() IS NOT NULL`;
   return {
-    text: query(columns),
+    ...command(query(columns)),
     asText: query(columns.map((column, i) => `'t' || (${column})::text AS c${String(i)}`)).replace(/\$\d+/g, '$&::text'),
     translate,
   };
 }
 
-/** Statements without parameters or a result. */
+/** Statements that are not worth preparing. */
 export function plain(...texts: string[]): Call[] {
   return texts.map((text) => [{ text }]);
 }

@@ -6,7 +6,7 @@ import type { Transaction } from './client';
 import { type Connection, PgConnection } from './connection';
 import { contexts, enter } from './context';
 import { LOCK_TIMEOUT } from './pool';
-import { type Call, plain, type Row } from './statement';
+import { type Call, command, plain, type Row } from './statement';
 import { Work } from './work';
 
 export type Isolation = 'read committed' | 'repeatable read' | 'serializable';
@@ -21,6 +21,9 @@ export interface TransactionOptions extends BorrowOptions {
 export const TRANSACTION_OPTIONS = ['isolation', 'retries', 'poolTimeoutMs'] as const;
 
 const DEFAULT_RETRIES = 5;
+
+const BEGIN: Call = [command('BEGIN')];
+const COMMIT: Call = [command('COMMIT')];
 
 export class CallTransaction {
   /** Whether the transaction is the caller's. */
@@ -65,13 +68,13 @@ export class CallTransaction {
         throw new TransactionStateError('the query function must run its statements in one open transaction', { cause: error });
       });
     }
-    const begin: Call = [{ text: this.isolation ? `BEGIN ISOLATION LEVEL ${this.isolation}` : 'BEGIN' }];
+    const begin: Call = this.isolation ? [{ text: `BEGIN ISOLATION LEVEL ${this.isolation}` }] : BEGIN;
     return this.own.begin(begin, this.borrowed.beside ? [...LOCK_TIMEOUT, ...calls] : calls);
   }
 
   /** Commits, in the same round trip as `calls`, and as BEGIN if that has not been sent. */
   async commit(calls: Call[] = []): Promise<Row[]> {
-    const all = [...calls, ...(this.joined ? this.savepoint('RELEASE') : plain('COMMIT'))];
+    const all = [...calls, ...(this.joined ? this.savepoint('RELEASE') : [COMMIT])];
     const send = () => (this.open ? this.connection.send(all) : this.begin(all));
     try {
       const rows = await (this.own ? this.own.commit(send) : send());

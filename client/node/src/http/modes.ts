@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { commitClaim, Lease } from '../calls/lease';
 import { type Context, contexts } from '../db/context';
-import { plain, type Row, select, type Value } from '../db/statement';
+import { type Call, command, plain, type Row, select, type Value } from '../db/statement';
 import { type CallTransaction, transact } from '../db/transaction';
 import { TooLargeError } from '../errors';
 import { Idempotency } from './idempotency';
@@ -29,7 +29,7 @@ const BEGIN_EXTERNAL = beginWith([
 ], '$15::uuid');
 const [KEY, LIMIT, TOKEN] = [1, 5, 6];
 
-const MARK = plain('SAVEPOINT pgidem_handler');
+const MARK: Call = [command('SAVEPOINT pgidem_handler')];
 const UNDO = plain('ROLLBACK TO pgidem_handler');
 
 class Timeout extends Error {}
@@ -57,7 +57,7 @@ function verdict(reply: Reply, { override }: Idempotency) {
 }
 
 async function claimAndHandle(transaction: CallTransaction, scope: string, values: Value[], handler: Handler) {
-  const [row = []] = await transaction.begin([[BEGIN, values], ...MARK]);
+  const [row = []] = await transaction.begin([[BEGIN, values], MARK]);
   if (!row[TOKEN]) return row;
 
   const work = transaction.startWork();

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
 import { inspect, InvalidArgumentError, once, onceExternal, outside, TooLargeError } from 'pg-idempotency';
 import {
-  admin, committed, eventually, fresh, idOf, never, newPool, pay, paying, pool, value, watchedPool,
+  admin, committed, eventually, fresh, idOf, never, newPool, pay, paying, pool, pooled, value, watchedPool,
 } from './support.js';
 
 describe('once', () => {
@@ -183,5 +183,30 @@ describe('once', () => {
     const queries = texts.filter((text) => text.startsWith('SELECT'));
     assert.ok(queries.length >= 5);
     assert.deepEqual(queries.filter((text) => !text.includes('pg_catalog.now()')), []);
+  });
+
+  it('prepares its statements, and survives their loss', async () => {
+    const single = newPool({ max: 1 });
+    const prepared = "FROM pg_prepared_statements WHERE name LIKE 'pgidem%'";
+    const oneByOne = `DO $$DECLARE each text; BEGIN FOR each IN SELECT name ${prepared} AND statement <> 'BEGIN'
+      LOOP EXECUTE 'DEALLOCATE ' || each; END LOOP; END$$`;
+    for (const loss of ['SELECT', 'DEALLOCATE ALL', 'DISCARD ALL', oneByOne]) {
+      await single.query(loss);
+      const request = fresh();
+      await once(single, request, paying(request));
+      await committed(request, 1, 'completed');
+      if (loss === 'DISCARD ALL' && !pooled) assert.ok(await value(`SELECT count(*) > 0 ${prepared}`, [], single));
+    }
+  });
+
+  it('goes on when a pooler moves it to a backend that has none of them', async (t) => {
+    const [single, others] = [newPool({ max: 1 }), newPool()];
+    for (let moves = 0; moves < 3; moves++) {
+      for (const request of [fresh(), fresh()]) assert.equal((await once(single, request, paying(request))).outcome, 'acquired');
+      // PgBouncer hands out the backend that was used last.
+      const squatter = await others.connect();
+      t.after(() => squatter.release(true));
+      await squatter.query('BEGIN');
+    }
   });
 });

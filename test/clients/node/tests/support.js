@@ -12,6 +12,7 @@ const { EDITION = 'extension', DRIVER = 'pg', PIPELINE, POOLER, PGHOST } = proce
 
 export const { default: pg } = await import(DRIVER);
 export const edition = EDITION;
+export const pooled = POOLER !== undefined;
 
 const pools = [];
 after(() => Promise.all(pools.map((each) => each.ending || each.end())));
