@@ -523,6 +523,10 @@ CREATE OR REPLACE FUNCTION idempotency._default_message_ttl() RETURNS interval S
 CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
 
+-- Only the extension can tell without a query.
+CREATE OR REPLACE FUNCTION idempotency._may_have_policy(operation text) RETURNS boolean IMMUTABLE
+    RETURN true;
+
 CREATE OR REPLACE FUNCTION idempotency.max_result_size() RETURNS integer STABLE
     RETURN least(pg_size_bytes(coalesce(nullif(current_setting('idempotency.max_result_size', true), ''), '16MB')),
                  2147483647);
@@ -3287,7 +3291,7 @@ BEGIN
     END IF;
 
     -- The record is filed under the method all the same: 1.1 compares it exactly.
-    IF operation IS NULL THEN
+    IF operation IS NULL AND idempotency._may_have_policy(idempotency._http_route(method, target)) THEN
         SELECT p.ttl, p.lease INTO policy FROM idempotency.policies p
          WHERE p.operation = idempotency._http_route(method, target) COLLATE "C";
         IF FOUND THEN
@@ -3813,6 +3817,7 @@ COMMENT ON FUNCTION idempotency._default_ttl IS 'internal: the setting idempoten
 COMMENT ON FUNCTION idempotency._default_message_ttl IS 'internal: the setting idempotency.default_message_ttl';
 COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
 COMMENT ON FUNCTION idempotency.max_result_size IS 'the setting idempotency.max_result_size, in bytes';
+COMMENT ON FUNCTION idempotency._may_have_policy IS 'internal: false only if an operation has no policy';
 COMMENT ON FUNCTION idempotency._claim_for_http IS 'internal: claim(), but a mismatch is neither counted nor logged';
 
 -- Give each new object the owner of the rest, whoever runs an update, and close

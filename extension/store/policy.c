@@ -28,6 +28,7 @@
 #include "store/shape.h"
 
 PG_FUNCTION_INFO_V1(idempotency_policies_changed);
+PG_FUNCTION_INFO_V1(idempotency_may_have_policy);
 PG_FUNCTION_INFO_V1(idempotency_default_ttl);
 PG_FUNCTION_INFO_V1(idempotency_default_message_ttl);
 PG_FUNCTION_INFO_V1(idempotency_default_lease);
@@ -130,27 +131,29 @@ from_seconds(double seconds)
 	return (int64) rint(seconds * USECS_PER_SEC);
 }
 
-/* The operation's policy, with the settings filling in what it leaves open */
-Policy
-policy_for(const text *operation)
+/* The entry for an operation, or NULL */
+static const PolicyEntry *
+find_policy(const text *operation)
 {
-	Policy policy = {0};
+	char name[MAX_NAME_BYTES + 1];
 
 	/* A transaction that holds all its locks would not look by itself. */
 	AcceptInvalidationMessages();
 	if (loaded_generation != generation)
 		load_policies();
 
-	if (hash_get_num_entries(policies) > 0)
-	{
-		char name[MAX_NAME_BYTES + 1];
-		const PolicyEntry *entry;
+	if (hash_get_num_entries(policies) == 0)
+		return NULL;
+	text_to_cstring_buffer(operation, name, sizeof(name));
+	return hash_search(policies, name, HASH_FIND, NULL);
+}
 
-		text_to_cstring_buffer(operation, name, sizeof(name));
-		entry = hash_search(policies, name, HASH_FIND, NULL);
-		if (entry != NULL)
-			policy = entry->policy;
-	}
+/* The operation's policy, with the settings filling in what it leaves open */
+Policy
+policy_for(const text *operation)
+{
+	const PolicyEntry *entry = find_policy(operation);
+	Policy policy = entry ? entry->policy : (Policy){0};
 
 	policy.message_ttl = policy.ttl;
 	if (policy.ttl == 0)
@@ -173,6 +176,13 @@ idempotency_policies_changed(PG_FUNCTION_ARGS)
 
 	CacheInvalidateRelcache(((TriggerData *) fcinfo->context)->tg_relation);
 	return PointerGetDatum(NULL);
+}
+
+/* _may_have_policy(operation), which looks at no more than a name can hold */
+Datum
+idempotency_may_have_policy(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(find_policy(PG_GETARG_TEXT_PP(0)) != NULL);
 }
 
 /* _default_ttl() */

@@ -76,7 +76,7 @@ BEGIN
     END IF;
 
     -- The record is filed under the method all the same: 1.1 compares it exactly.
-    IF operation IS NULL THEN
+    IF operation IS NULL AND idempotency._may_have_policy(idempotency._http_route(method, target)) THEN
         SELECT p.ttl, p.lease INTO policy FROM idempotency.policies p
          WHERE p.operation = idempotency._http_route(method, target) COLLATE "C";
         IF FOUND THEN

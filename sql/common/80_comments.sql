@@ -26,4 +26,5 @@ COMMENT ON FUNCTION idempotency._default_ttl IS 'internal: the setting idempoten
 COMMENT ON FUNCTION idempotency._default_message_ttl IS 'internal: the setting idempotency.default_message_ttl';
 COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempotency.default_lease';
 COMMENT ON FUNCTION idempotency.max_result_size IS 'the setting idempotency.max_result_size, in bytes';
+COMMENT ON FUNCTION idempotency._may_have_policy IS 'internal: false only if an operation has no policy';
 COMMENT ON FUNCTION idempotency._claim_for_http IS 'internal: claim(), but a mismatch is neither counted nor logged';

@@ -18,6 +18,10 @@ CREATE OR REPLACE FUNCTION idempotency._default_message_ttl() RETURNS interval S
 CREATE OR REPLACE FUNCTION idempotency._default_lease() RETURNS interval STABLE
     RETURN idempotency._setting('default_lease', '60 s')::interval;
 
+-- Only the extension can tell without a query.
+CREATE OR REPLACE FUNCTION idempotency._may_have_policy(operation text) RETURNS boolean IMMUTABLE
+    RETURN true;
+
 CREATE OR REPLACE FUNCTION idempotency.max_result_size() RETURNS integer STABLE
     RETURN least(pg_size_bytes(coalesce(nullif(current_setting('idempotency.max_result_size', true), ''), '16MB')),
                  2147483647);
