@@ -8,12 +8,11 @@ use experimental 'signatures';
 
 use List::Util qw(pairs);
 
-use Bench::Cluster qw(load_editions sql expect);
+use Bench::Cluster qw(host_of load_editions sql expect);
 use Bench::Process qw(output_of);
 use Bench::Section qw(scaled rounds record_table);
 
 my @EDITIONS = qw(extension portable);
-my %DATABASE = (extension => 'postgres', portable => 'portable');
 my ($JSON, $FORM) = qw(application/json application/x-www-form-urlencoded);
 
 # Each body is a list of one item.
@@ -28,7 +27,7 @@ my @BODIES = (
 
 sub sql_in ($edition, @statements)
 {
-	local $ENV{PGDATABASE} = $DATABASE{$edition};
+	local $ENV{PGHOST} = host_of($edition);
 	return sql(@statements);
 }
 

@@ -12,7 +12,7 @@ use Bench::Section qw(ratio record_target record_table);
 load_editions();
 recycle_wal();
 my @contenders = express_contenders(sub ($socket) { $socket });
-my $series     = time_routes('Express', 7, 3, @contenders);
+my $series     = time_routes('Express', 7, 12, @contenders);
 
 for my $edition (qw(extension portable))
 {

@@ -4,7 +4,7 @@ use v5.28;
 use warnings;
 use experimental 'signatures';
 
-use File::Basename qw(basename);
+use File::Basename qw(basename dirname);
 
 use Bench::Cluster qw(load_editions recycle_wal);
 use Bench::Express qw(express_contenders record_rates);
@@ -13,9 +13,10 @@ use Bench::Route   qw(time_routes);
 
 sub delayed ($socket)
 {
-	my $relay = "$ENV{SANDBOX}/far/" . basename($socket);
-	mkdir "$ENV{SANDBOX}/far";
-	start_process(sub { -S $relay }, './delay.pl', 0.001, $relay, $socket);
+	my $far   = dirname($socket) . '/far';
+	my $relay = "$far/" . basename($socket);
+	mkdir $far;
+	start_process(sub { -S $relay }, './delay.pl', 0.001, $relay, $socket) if !-S $relay;
 	return $relay;
 }
 

@@ -4,7 +4,7 @@ use v5.28;
 use warnings;
 use experimental 'signatures';
 
-use Bench::Cluster qw(load_editions empty_tables expect_finished time_new_keys time_replays);
+use Bench::Cluster qw(host_of load_editions empty_tables expect_finished time_new_keys time_replays);
 use Bench::Section qw(scaled rounds ratio record_target record_table);
 
 my $KEYS = scaled(5_000, 200);
@@ -12,7 +12,7 @@ my $KEYS = scaled(5_000, 200);
 # The editions have one API, so the loops that time the extension time both.
 sub turn ($contender, $)
 {
-	local $ENV{PGDATABASE} = $contender eq 'portable' ? 'portable' : 'postgres';
+	local $ENV{PGHOST} = host_of($contender eq 'portable' ? 'portable' : 'extension');
 	my $loops = $contender eq 'baseline' ? 'baseline' : 'extension';
 	my %took;
 
@@ -24,7 +24,7 @@ sub turn ($contender, $)
 }
 
 load_editions();
-my $took = rounds('microseconds', scaled(9, 1), [qw(extension portable baseline)], \&turn);
+my $took = rounds('microseconds', scaled(15, 1), [qw(extension portable baseline)], \&turn);
 
 sub row ($title, $figure)
 {

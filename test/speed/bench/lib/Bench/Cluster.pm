@@ -1,4 +1,5 @@
-# The section's PostgreSQL cluster, which test/tools/with-server has started.
+# The section's PostgreSQL clusters, one for each edition, which
+# test/tools/with-server has started.  PGHOST is the extension's.
 package Bench::Cluster;
 
 use v5.28;
@@ -11,7 +12,7 @@ use IPC::Run qw(run);
 
 use Bench::Section qw(scaled);
 
-our @EXPORT_OK = qw(sql expect load_editions recycle_wal restart_with empty_tables
+our @EXPORT_OK = qw(host_of sql expect load_editions recycle_wal restart_with empty_tables
   expect_finished time_new_keys time_replays);
 
 # The baseline must never be caught with a plan made for an empty table.
@@ -24,6 +25,13 @@ my %FINISHED_KEYS = (
 
 # Keys that each new connection runs through before it is timed.
 my $WARM_UP = 100;
+
+my %HOST = (extension => $ENV{PGHOST}, portable => $ENV{PORTABLE_HOST});
+
+sub host_of ($edition)
+{
+	return $HOST{$edition};
+}
 
 sub psql (@arguments)
 {
@@ -45,20 +53,21 @@ sub expect ($what, $found, $wanted)
 	return;
 }
 
-# One database cannot hold both editions.  "postgres" has the extension, and
-# "portable" gets the other.  Both get the baseline, the workload and then @files.
+# Both clusters get the baseline, the workload and then @files.
 sub load_editions (@files)
 {
-	my @workload = map { ('-f', $_) } qw(baseline.sql workload.sql), @files;
-	psql(@workload, '-c', 'CREATE DATABASE portable');
-	psql(qw(-d portable -c), 'SET client_min_messages = warning', qw(-f ../../../sql/portable.sql), @workload);
+	psql('-h', $_, map { ('-f', $_) } qw(baseline.sql workload.sql), @files) for values %HOST;
 	return;
 }
 
 # Durable commits get recycled WAL files, as on a server that has been up.
 sub recycle_wal ()
 {
-	sql(('SELECT pg_logical_emit_message(false, $$$$, repeat($$x$$, 16000000))') x scaled(12, 1), 'CHECKPOINT');
+	for my $host (values %HOST)
+	{
+		local $ENV{PGHOST} = $host;
+		sql(('SELECT pg_logical_emit_message(false, $$$$, repeat($$x$$, 16000000))') x scaled(12, 1), 'CHECKPOINT');
+	}
 	return;
 }
 

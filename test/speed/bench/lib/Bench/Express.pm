@@ -7,6 +7,7 @@ use experimental 'signatures';
 
 use Exporter qw(import);
 
+use Bench::Cluster qw(host_of);
 use Bench::Process qw(output_of);
 use Bench::Redis   qw(start_redis count_redis_keys);
 use Bench::Route   qw(editions unprotected);
@@ -17,9 +18,14 @@ our @EXPORT_OK = qw(express_contenders record_rates);
 # The sections of a run share one installation of the package.
 my $PROJECT = "$ENV{BENCH_SHARED}/node";
 
-sub application ($protection, @environment)
+# Node would take the others' turns for idleness, and drop code that it has compiled.
+sub application ($protection, $way_to, @environment)
 {
-	return sub ($port) { ('env', 'NODE_ENV=production', @environment, 'node', "$PROJECT/app.js", $protection, $port) };
+	return sub ($port) {
+		my $host = $way_to->("$ENV{PGHOST}/.s.PGSQL.$ENV{PGPORT}") =~ s{/[^/]*\z}{}r;
+		return ('env', 'NODE_ENV=production', "PGHOST=$host", @environment,
+			qw(node --no-memory-reducer), "$PROJECT/app.js", $protection, $port);
+	};
 }
 
 # $way_to gets a store's socket, and returns the socket through which to reach it.
@@ -28,22 +34,21 @@ sub express_contenders ($way_to)
 	output_of('../../clients/node/install-package', $PROJECT, 'node') if !-e "$PROJECT/app.js";
 	output_of('cp', 'node/app.js', $PROJECT);
 
-	my $host = 'PGHOST=' . $way_to->("$ENV{PGHOST}/.s.PGSQL.$ENV{PGPORT}") =~ s{/[^/]*\z}{}r;
 	my $powertools = sub ($name, $label, @settings) {
 		my $redis = start_redis($name, @settings);
 		return {
 			name       => $name,
 			label      => $label,
-			database   => 'postgres',
+			host       => host_of('extension'),
 			redis      => $redis,
 			count_keys => sub { count_redis_keys($redis) },
-			command    => application('powertools', $host, 'REDIS_SOCKET=' . $way_to->($redis->{socket})),
+			command    => application('powertools', $way_to, 'REDIS_SOCKET=' . $way_to->($redis->{socket})),
 		};
 	};
-	return editions(command => application('package', $host)),
+	return editions(command => application('package', $way_to)),
 	  $powertools->(durable  => 'Powertools, Redis with `appendfsync always`', qw(--appendonly yes --appendfsync always)),
 	  $powertools->(defaults => q{Powertools, Redis's defaults (can lose keys)}),
-	  unprotected(command => application('none', $host));
+	  unprotected(command => application('none', $way_to));
 }
 
 sub rates_of ($series, $contender)

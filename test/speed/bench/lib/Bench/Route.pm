@@ -1,9 +1,9 @@
 # Times a route over HTTP, and checks what it stored.
 #
-# A contender is a hash.  It has a name, a label, a database, and a command that
-# is given a port and returns what starts the application.  If it is protected,
-# count_keys gives how many finished keys its store has, and redis is that store
-# if PostgreSQL is not.
+# A contender is a hash.  It has a name, a label, its cluster's host, and a command
+# that is given a port and returns what starts the application.  If it is
+# protected, count_keys gives how many finished keys its store has, and redis is
+# that store if PostgreSQL is not.
 package Bench::Route;
 
 use v5.28;
@@ -14,7 +14,7 @@ use Carp     qw(croak);
 use Exporter qw(import);
 use IO::Socket::INET;
 
-use Bench::Cluster qw(sql expect);
+use Bench::Cluster qw(host_of sql expect);
 use Bench::Process qw(output_of start_process cpu_microseconds);
 use Bench::Section qw(scaled rounds);
 
@@ -31,19 +31,19 @@ sub editions (%common)
 {
 	%common = (%common, count_keys => \&count_our_keys);
 	return (
-		{ %common, name => 'extension', database => 'postgres', label => 'pg_idempotency, the extension' },
-		{ %common, name => 'portable',  database => 'portable', label => 'pg_idempotency, the portable edition' });
+		{ %common, name => 'extension', host => host_of('extension'), label => 'pg_idempotency, the extension' },
+		{ %common, name => 'portable',  host => host_of('portable'),  label => 'pg_idempotency, the portable edition' });
 }
 
 sub unprotected (%common)
 {
-	return { %common, name => 'unprotected', database => 'postgres', label => 'no protection' };
+	return { %common, name => 'unprotected', host => host_of('extension'), label => 'no protection' };
 }
 
 sub start_application ($contender)
 {
 	my $port = $contender->{port} = output_of('../../tools/free-port');
-	local @ENV{qw(PGDATABASE PGAPPNAME PGOPTIONS)} = ($contender->{database}, "route $port", '-c synchronous_commit=on');
+	local @ENV{qw(PGHOST PGAPPNAME PGOPTIONS)} = ($contender->{host}, "route $port", '-c synchronous_commit=on');
 	$contender->{pid} = start_process(sub { IO::Socket::INET->new("127.0.0.1:$port") }, $contender->{command}->($port));
 	return;
 }
@@ -79,7 +79,7 @@ sub stored ($contender)
 # New keys, and then replays of them.  Each key must make one payment.
 sub turn ($contender, $seconds)
 {
-	local $ENV{PGDATABASE} = $contender->{database};
+	local $ENV{PGHOST} = $contender->{host};
 	my @before = stored($contender);
 	my ($served, %new) = send_payments($contender, new => $seconds, ++$seed);
 	my (undef, %replay) = $contender->{count_keys} ? send_payments($contender, replay => $seconds / 2, $seed, $served) : ();
