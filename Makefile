@@ -11,7 +11,7 @@ JOBS = demo serve soak bench fuzz sanitize
 ALL_SUITES = $(filter-out $(JOBS),$(notdir $(patsubst %/run,%,$(wildcard test/*/*/run))))
 
 # Suites run side by side.  The longest start first, so that none is left to run alone at the end.
-LONGEST = node python faults java tap package languages bench-smoke
+LONGEST = node python faults java pgidem tap client examples package bench-smoke languages
 SUITES ?= $(filter $(ALL_SUITES),$(LONGEST)) $(filter-out $(LONGEST),$(ALL_SUITES))
 
 all install installcheck uninstall:
