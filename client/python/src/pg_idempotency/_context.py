@@ -11,7 +11,7 @@ own.  The transaction then takes that connection over, so a request never needs 
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,10 @@ class Context:
     idempotency: Any = None
     #: Set when the context may use the pool as usual again.
     over = False
+    #: Whether external work has called begin(), which may be under way or may have failed.
+    begun = False
+    #: Whether a write was rolled back while begin() was taking it over.
+    tangled = False
 
     def __init__(self, source: Source, *, is_outside: bool = False) -> None:
         self.source = source
@@ -68,10 +72,28 @@ class Context:
                 "two connections have uncommitted writes, and only one can commit with the key: "
                 "commit them first, or write through one session"
             )
-        for it in others:
-            await it.give_up_own(first.dbapi)
-        taken, first.own, self.early = first.own, None, []
+        # Other tasks may come and go at any await, so all borrowers move before the first.
+        taken, *unused = [it.own for it in (first, *others) if it.own]
+        for it in self.early:
+            it.own, it.dbapi = None, first.dbapi
+        self.early = []
+        try:
+            async with AsyncExitStack() as stack:
+                for connection in unused:
+                    stack.push_async_callback(_give_up, connection)
+        except BaseException:
+            await _give_up(taken)
+            raise
         return taken
+
+
+async def _give_up(connection: Connection) -> None:
+    try:
+        await connection.driver.send(["ROLLBACK"])
+    except Exception:
+        await connection.driver.close()
+    finally:
+        await connection.release(False, ())
 
 
 @contextmanager
@@ -152,6 +174,8 @@ class Borrower:
     async def execute(self, sql: object, execute: Callable[[], Any]) -> Any:
         with nullcontext() if self.own else self.context.turn:
             await self.before(writes(sql))
+            if not self.own:
+                self.transaction.refuse_ending(sql)
             if isinstance(sql, str) and (nesting := _NESTING.match(sql)):
                 undoes, name = nesting.groups()
                 if undoes and self.nested.get(name):
@@ -179,18 +203,13 @@ class Borrower:
                 self.mark, self.active, self.dirty, self.failed = None, False, False, False
                 if sql:
                     await self.run(lambda: self.send(sql))
-
-    async def give_up_own(self, dbapi: Any) -> None:
-        """It has written nothing on its own connection, and goes on with another's."""
-        own, self.own, self.dbapi = self.own, None, dbapi
-        assert own
-        self.context.early.remove(self)
-        try:
-            await own.driver.send(["ROLLBACK"])
-        except Exception:
-            await own.driver.close()
-        finally:
-            await own.release(False, ())
+        elif self.dirty and self.context.begun:
+            if commit:
+                raise TransactionStateError(
+                    "begin() has taken these writes over, but its transaction is not open: "
+                    "they cannot commit while it is under way, or after it has failed"
+                )
+            self.context.tangled = True
 
     async def close(self) -> None:
         if own := self.own:

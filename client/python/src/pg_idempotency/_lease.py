@@ -108,7 +108,7 @@ class Lease:
 
     async def begin(self) -> Any:
         """Opens the transaction in which the response will be stored."""
-        self.started = True
+        self.started = self.context.begun = True
         async with self.beginning, AsyncExitStack() as taken:
             if not self.context.transaction:
                 transaction = await self._open(taken)

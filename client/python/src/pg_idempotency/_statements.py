@@ -71,6 +71,16 @@ _READS = re.compile(
     r"|WITH\b(?!.*\b(?:INSERT|UPDATE|DELETE|MERGE)\b))",
     re.IGNORECASE | re.DOTALL,
 )
+_ENDS = re.compile(
+    rf"{_COMMENTS}(?:COMMIT|END|ABORT"
+    rf"|ROLLBACK(?!{_COMMENTS}(?:(?:WORK|TRANSACTION){_COMMENTS})?TO\b))\b",
+    re.IGNORECASE,
+)
+
+
+def ends_transaction(sql: object) -> bool:
+    """Judged by its first command only."""
+    return isinstance(sql, str) and bool(_ENDS.match(sql))
 
 
 def writes(sql: object) -> bool:

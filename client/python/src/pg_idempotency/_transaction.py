@@ -21,7 +21,7 @@ from ._errors import (
     translate,
 )
 from ._sources import Connection, Source
-from ._statements import Query, Row
+from ._statements import Query, Row, ends_transaction
 
 T = TypeVar("T")
 
@@ -203,6 +203,7 @@ class Transaction:
 
     def start_work(self, context: Context) -> None:
         self.context, context.transaction, self.working = context, self, True
+        self.tangled |= context.tangled
         if self.connection.exposed:
             self.savepoints[0][None] = False
         self.connection.start_work(context)
@@ -250,6 +251,12 @@ class Transaction:
         if self.broken or self.driver.state() == "idle":
             self.broken = self.broken or ENDED
             raise TransactionEndedError(self.broken)
+
+    def refuse_ending(self, sql: object) -> None:
+        """The call fails even if the work goes on, as the work may have meant to undo writes."""
+        if ends_transaction(sql):
+            self.broken = ENDED
+            raise TransactionEndedError(ENDED)
 
     def _check_not_aborted(self) -> None:
         if self.aborted or self.driver.state() == "failed":

@@ -12,7 +12,7 @@ from fastapi import BackgroundTasks, Depends, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 from support import Client, Declined, Payment, never
 
-from pg_idempotency import InvalidArgumentError, TransactionStateError
+from pg_idempotency import InvalidArgumentError, LeaseLostError, TransactionStateError
 from pg_idempotency._http.messages import decode_body
 from pg_idempotency.asgi import IdempotencyMiddleware
 
@@ -266,3 +266,14 @@ async def test_a_claim_whose_reply_the_timeout_cuts_off_is_released(client, seen
     assert not sent.done()
     assert (await sent).json()["code"] == "try_again"
     await client.until(lambda: not seen.value(waiting) and seen.state == (0, None))
+
+
+async def test_a_lost_lease_is_not_logged_as_a_failure_to_record(client, seen, caplog):
+    async def app(scope, receive, send):
+        take = "UPDATE idempotency.idempotency_keys SET token = gen_random_uuid() WHERE scope = %s"
+        seen.conn.execute(take, [client.scope])
+        await scope["state"]["idempotency"].begin()
+
+    with pytest.raises(LeaseLostError):
+        await caller_of(await protected(client, app, mode="external")).post("/")
+    assert (caplog.messages, seen.state) == ([], (0, "processing"))

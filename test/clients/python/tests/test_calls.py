@@ -171,7 +171,7 @@ async def test_a_call_that_the_server_refuses_logs_no_payload(client, driver):
     with pytest.raises(MismatchError):
         await client.first_time(engine, payload=[secret.decode()], work=never)
     with pytest.raises(TooLargeError):
-        await client.once(engine, key="large", work=lambda _: Response(body=secret * 200_000))
+        await client.once(engine, key="large", work=lambda _: Response(body=secret * 2**21))
     log = Path(os.environ["PGDATA"], "server.log").read_bytes()
     assert secret not in log
     assert secret.hex().encode() not in log

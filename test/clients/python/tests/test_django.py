@@ -404,10 +404,11 @@ def test_the_calls_join_an_atomic_block(site, seen, scope):
     assert (seen.state, site.committed) == ((1, "completed"), [False])
 
 
-def test_the_orm_cannot_write_after_a_rollback(site, seen, scope):
+@pytest.mark.parametrize("sql", ["COMMIT", "ROLLBACK", "SELECT 1; ROLLBACK"])
+def test_the_orm_cannot_write_after_a_commit_or_rollback(site, seen, scope, sql):
     def work(_):
         with contextlib.suppress(TransactionEndedError):
-            connection.cursor().execute("ROLLBACK")
+            connection.cursor().execute(sql)
         site.pay()
 
     with pytest.raises(TransactionEndedError):

@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import event, exc, text
 from support import PAY, Client, Declined, Payment, blocking, done, never
 
-from pg_idempotency import TransactionEndedError, TransactionStateError
+from pg_idempotency import ConnectionLostError, TransactionEndedError, TransactionStateError
 
 
 class Shop:
@@ -442,3 +442,78 @@ async def test_begin_gives_every_connection_back_though_one_is_lost(client, seen
 
     await client.once_external(engine, work=work)
     assert (seen.state, engine.pool.checkedout()) == ((1, "completed"), 0)
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+@pytest.mark.parametrize("meanwhile", ["first leaves", "last leaves", "another comes"])
+async def test_connections_may_come_and_go_while_begin_takes_them_over(client, seen, meanwhile):
+    pool = await client.pool(size=4)
+
+    async def work(attempt):
+        users = [await pool.getconn() for _ in range(3)]
+        for user in users:
+            await user.execute("SELECT 1")
+        beginning = asyncio.create_task(attempt.begin())
+        await asyncio.sleep(0)
+        if meanwhile == "another comes":
+            users.append(await pool.getconn())
+        else:
+            await pool.putconn(users.pop(0 if meanwhile == "first leaves" else -1))
+        await beginning
+        await client.pay(users[0])
+        await users[0].commit()
+        for user in users:
+            await pool.putconn(user)
+
+    await client.once_external(pool, work=work)
+    assert (seen.state, pool.get_stats()["pool_available"]) == ((1, "completed"), 4)
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_cancelled_begin_gives_every_connection_back(client, seen):
+    pool = await client.pool(size=3)
+
+    async def work(attempt):
+        async with pool.connection() as one, pool.connection() as two, pool.connection() as three:
+            await client.pay(one)
+            for user in (two, three):
+                await user.execute("SELECT 1")
+            beginning = asyncio.create_task(attempt.begin())
+            await asyncio.sleep(0)
+            beginning.cancel()
+            await asyncio.wait([beginning])
+
+    with pytest.raises(TransactionStateError, match="not open"):
+        await client.once_external(pool, work=work)
+    assert seen.state == (0, "processing")
+    await client.until(lambda: pool.get_stats()["pool_available"] == 3)
+
+
+@pytest.mark.direct
+async def test_a_write_that_a_failed_begin_has_lost_does_not_seem_to_commit(client, seen):
+    pool = await client.pool()
+
+    async def work(attempt):
+        async with client.within(pool.connection()) as user:
+            await client.pay(user)
+            seen.value("SELECT pg_terminate_backend(%s, 60000)", user.info.backend_pid)
+            with pytest.raises(ConnectionLostError):
+                await done(attempt.begin())
+
+    with pytest.raises(TransactionStateError, match="not open"):
+        await client.once_external(pool, work=work)
+    assert seen.state == (0, "processing")
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_write_that_is_rolled_back_during_begin_does_not_commit(client, seen):
+    pool = await client.pool()
+
+    async def work(attempt):
+        async with pool.connection() as user:
+            await client.pay(user)
+            await asyncio.gather(attempt.begin(), user.rollback())
+
+    with pytest.raises(TransactionEndedError):
+        await client.once_external(pool, work=work)
+    assert seen.state == (0, "processing")

@@ -154,7 +154,7 @@ async def test_the_works_transactions_nest_and_its_session_ends(client, open_db,
         await done(kept[0].execute(text("SELECT 1")))
 
 
-@pytest.mark.parametrize("sql", ["ROLLBACK", "SELECT 1 / 0"])
+@pytest.mark.parametrize("sql", ["COMMIT", "ROLLBACK", "SELECT 1 / 0"])
 async def test_an_ended_transaction_is_an_error(client, open_db, seen, pay, sql):
     async def work(session):
         with contextlib.suppress(Exception):

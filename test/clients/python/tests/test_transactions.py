@@ -142,6 +142,33 @@ async def test_2_the_works_own_transactions_nest(client, seen, autocommit):
 
 
 @either_call
+@pytest.mark.parametrize(
+    "sql", ["COMMIT", "rollback", " /* why */ End work", "ABORT", "ROLLBACK AND CHAIN"]
+)
+async def test_2_a_statement_that_would_end_the_transaction_is_not_sent(client, seen, sql, call):
+    async def work(tx):
+        await client.pay(tx)
+        with pytest.raises(TransactionEndedError):
+            await done(tx.execute(f"{sql}; INSERT INTO payments (scope) VALUES ('{client.scope}')"))
+
+    with pytest.raises(TransactionEndedError):
+        await getattr(client, call)(await client.connect(), work=work)
+    assert seen.state == (0, None)
+
+
+@pytest.mark.parametrize("sql", ["ROLLBACK TO", "rollback work to", "ROLLBACK /**/ TRANSACTION TO"])
+async def test_2_the_work_may_roll_back_to_its_own_savepoint(client, seen, sql):
+    async def work(tx):
+        await done(tx.execute("SAVEPOINT mine"))
+        await client.pay(tx)
+        await done(tx.execute(f"{sql} mine"))
+        await client.pay(tx)
+
+    await client.once(await client.connect(), work=work)
+    assert seen.state == (1, "completed")
+
+
+@either_call
 @either_autocommit
 async def test_2_a_rollback_stops_the_next_statement_and_the_call(client, seen, autocommit, call):
     conn = await client.connect(autocommit=autocommit)
@@ -149,7 +176,7 @@ async def test_2_a_rollback_stops_the_next_statement_and_the_call(client, seen, 
     async def work(tx):
         cursor = tx.cursor()
         with contextlib.suppress(TransactionEndedError):
-            await done(tx.execute("ROLLBACK"))
+            await done(tx.execute("SELECT 1; ROLLBACK"))
         for way in (tx, conn, cursor):
             with pytest.raises(TransactionEndedError):
                 await client.pay(way)
@@ -164,7 +191,7 @@ async def test_2_a_rollback_stops_the_next_statement_and_the_call(client, seen, 
 @pytest.mark.parametrize("sql", ["ROLLBACK AND CHAIN", "ROLLBACK; BEGIN"])
 async def test_2_a_swapped_transaction_is_not_committed(client, seen, sql, call):
     async def work(tx):
-        await done(tx.execute(sql))
+        await done(tx.execute(f"SELECT 1; {sql}"))
         await client.pay(tx)
 
     with pytest.raises(TransactionEndedError):
@@ -190,7 +217,7 @@ async def test_2_the_drivers_commit_and_rollback_act_on_a_savepoint(client, seen
 @pytest.mark.parametrize("sql", ["COMMIT AND CHAIN", "COMMIT; BEGIN"])
 async def test_2_a_chained_commit_is_an_error(client, seen, sql, call):
     async def work(tx):
-        await done(tx.execute(sql))
+        await done(tx.execute(f"SELECT 1; {sql}"))
         await client.pay(tx)
 
     with pytest.raises(TransactionEndedError):
@@ -201,7 +228,7 @@ async def test_2_a_chained_commit_is_an_error(client, seen, sql, call):
 async def test_2_a_commit_leaves_the_key_taken(client, seen):
     async def work(tx):
         await client.pay(tx)
-        await done(tx.execute("COMMIT"))
+        await done(tx.execute("SELECT 1; COMMIT"))
 
     conn = await client.connect()
     with pytest.raises(TransactionEndedError):

@@ -74,6 +74,7 @@ class Atomic(Connection):
 def _watch(work: Context, execute: Any, sql: Any, *more: Any) -> Any:
     assert work.transaction
     work.transaction.note(None, writes(sql))
+    work.transaction.refuse_ending(sql)
     with work.transaction.watching():
         return execute(sql, *more)
 

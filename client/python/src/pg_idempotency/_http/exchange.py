@@ -12,6 +12,7 @@ from .._context import Context, contexts, entered
 from .._errors import (
     ConnectionLostError,
     IdempotencyError,
+    LeaseLostError,
     OutcomeUnknownError,
     TooLargeError,
     TransactionEndedError,
@@ -276,6 +277,8 @@ class Exchange:
         if self.lease:
             try:
                 await self.lease.settle(self._finishing(500, "{}", None))
+            except LeaseLostError:
+                pass  # the key is another attempt's, so there is nothing to record
             except Exception:
                 logger.exception("the failure of a handler could not be recorded")
             return error
