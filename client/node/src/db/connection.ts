@@ -46,7 +46,6 @@ export class PgConnection implements Connection {
   status: Connection['status'] = 'I';
   endings = 0;
   failure: ConnectionError | undefined;
-  busy = false;
   readonly savepoint = 'pgidem';
   /** Ends a backend from another connection, where there is a pool to make one. */
   terminate: ((backend: Row) => Promise<unknown>) | undefined;
@@ -55,8 +54,10 @@ export class PgConnection implements Connection {
   /** The pid and the start of the open transaction, if we began it. */
   private backend: Row | undefined;
   private firstPid: Row[number] | undefined;
-  /** The statements that the backend has prepared.  Once a pooler has moved us to another, we prepare none. */
+  /** The statements that the backend has prepared.  Once a pooler has moved us to another, or one is lost, we prepare none. */
   private prepared: Set<string> | undefined;
+  private awaitingReply = false;
+  private beginning = false;
   private closing: Promise<void> | undefined;
   private committing = false;
   /** The application's statement that is running, and whether it has had the tag ROLLBACK. */
@@ -72,13 +73,18 @@ export class PgConnection implements Connection {
     });
   }
 
+  /** It stays so between the two tries of `begin`, or a timeout would give it back to the pool before the second. */
+  get busy(): boolean {
+    return this.awaitingReply || this.beginning;
+  }
+
   /** pg hands its connection to a Submittable.  Ours is always the first thing that we send. */
   submitted(wire: Wire): void {
     if (this.wire) return;
     this.wire = wire;
     wire.prependListener('readyForQuery', ({ status }: Pick<Connection, 'status'>) => {
       this.status = status;
-      this.busy = this.rolledBack = false;
+      this.awaitingReply = this.rolledBack = false;
       if (status !== 'I') return;
       this.endings++;
       this.backend = undefined;
@@ -98,14 +104,20 @@ export class PgConnection implements Connection {
    * As `send`, for statements that begin a transaction.  Only here can a pooler move us, and
    * nothing is lost yet.  So we trust that the backend is the same, and otherwise begin again.
    */
-  begin(begin: Call, calls: readonly Call[]): Promise<Row[]> {
+  async begin(begin: Call, calls: readonly Call[]): Promise<Row[]> {
     const { prepared } = this;
     const all: Call[] = [begin, [IDENTIFY], ...calls];
-    return this.send(all, prepared).catch((error: unknown) => {
+    // Unless this batch uses one, it cannot show that a pooler has dropped the others.
+    if (!prepared?.has(String(IDENTIFY.name))) prepared?.clear();
+    this.beginning = true;
+    try {
+      return await this.send(all, prepared);
+    } catch (error) {
       if (!prepared || sqlstate(error) !== NOT_PREPARED) throw error;
-      this.prepared = undefined;
-      return this.send(this.status === 'I' ? all : [...plain('ROLLBACK'), ...all]);
-    });
+      return await this.send(this.status === 'I' ? all : [...plain('ROLLBACK'), ...all]);
+    } finally {
+      this.beginning = false;
+    }
   }
 
   send(calls: readonly Call[], prepared = this.backend && this.prepared): Promise<Row[]> {
@@ -115,6 +127,7 @@ export class PgConnection implements Connection {
           resolve(rows);
           return;
         }
+        if (sqlstate(error) === NOT_PREPARED) this.prepared = undefined;
         if (sqlstate(error) === undefined) void this.abandon(error);
         this.explain(error).catch(reject);
       });
@@ -148,7 +161,7 @@ export class PgConnection implements Connection {
       return this.send([]);
     }
     this.running = config;
-    this.busy = true;
+    this.awaitingReply = true;
     return this.client.query(config as string, values as unknown[]).catch((error: unknown) => this.explain(error));
   }
 
@@ -186,7 +199,7 @@ export class PgConnection implements Connection {
       callback(this.failure);
       return;
     }
-    this.busy = true;
+    this.awaitingReply = true;
     this.client.query(new Batch(calls, this, prepared, callback));
   }
 

@@ -30,7 +30,7 @@ export function destination(pool: Pool): Work | 'outside' | Promise<unknown> | u
   for (let context = contexts.getStore(); context; context = context.parent) {
     steppedOut ||= context.outside === true;
     if (context.work?.pool === pool && !context.work.committed) return steppedOut ? 'outside' : context.work;
-    if (!context.work && context.beginning?.pool === pool && !steppedOut) return context.beginning.done;
+    if (!context.work && context.beginning?.pool === pool) return steppedOut ? 'outside' : context.beginning.done;
   }
   return undefined;
 }

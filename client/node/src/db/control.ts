@@ -2,7 +2,7 @@
 import { textOf } from './connection';
 
 export interface Control {
-  /** A `script` is BEGIN with more statements after it. */
+  /** A `script` begins or ends a transaction, and has more statements after that. */
   verb: 'begin' | 'commit' | 'rollback' | 'prepare' | 'set' | 'script';
   /** What follows it, with a space in front. */
   options: string;
@@ -24,7 +24,7 @@ export function parseControl(config: unknown): Control | undefined {
   if (word === undefined || options.startsWith(' to ')) return undefined;
 
   const verb = (SYNONYMS[word] ?? word) as Control['verb'];
-  if (statements.length > 1) return verb === 'begin' ? { verb: 'script', options } : undefined;
+  if (statements.length > 1) return verb === 'set' ? undefined : { verb: 'script', options };
   return { verb, options: options === ' and no chain' ? '' : options };
 }
 

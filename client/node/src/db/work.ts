@@ -13,7 +13,7 @@ const OVER = 'the call has ended, and so has its transaction';
 const UNDONE = "the key's transaction was rolled back, so this statement would commit without the key: if it should, wrap it in outside()";
 const ABORTED = "a statement of the work failed, which aborted the key's transaction, and the work went on: wrap that statement in a nested transaction, or in outside()";
 const MIXED = 'a nested transaction was rolled back, and with it a statement that was sent around it: send that statement through the nested transaction, or before or after it';
-const SCRIPT = "a string that begins a transaction and goes on cannot nest in the key's: send BEGIN and COMMIT as statements of their own";
+const SCRIPT = "a string that begins or ends a transaction and goes on cannot run in the key's: send BEGIN, COMMIT and ROLLBACK as statements of their own";
 const UNJOINED = "Prisma may merge this query with another request's: make every query on the client that $extends(joinTransactions) returns";
 const NOT_NESTED = "this statement cannot run inside the key's transaction: for an isolation level, pass it as the option isolation, and otherwise use outside()";
 

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { once as event } from 'node:events';
 import { describe, it } from 'node:test';
-import { inspect, LeaseLostError, once, onceExternal, TransactionStateError } from 'pg-idempotency';
+import { inspect, LeaseLostError, once, onceExternal, outside, TransactionStateError } from 'pg-idempotency';
 import {
   admin, committed, connect, eventually, fresh, gate, loseNextReply, never, newPool, pay, paying, pool, value, watchedPool,
 } from './support.js';
@@ -153,6 +153,13 @@ describe('begin()', () => {
       never();
     }), /the work ran/);
     await committed(request, 0, 'processing');
+  });
+
+  it('does not leave outside() waiting for the connection that it is taking', async () => {
+    const request = fresh();
+    const single = newPool({ max: 1, connectionTimeoutMillis: 5000 });
+    await onceExternal(single, request, ({ begin }) => Promise.all([begin(), outside(() => pay(single, request))]).then(() => {}));
+    await committed(request, 1, 'completed');
   });
 
   it('refuses the writes of work that goes on after it has failed', async () => {

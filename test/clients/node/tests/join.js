@@ -125,6 +125,24 @@ describe('the pool joins', () => {
     await committed(request, 0, undefined);
   });
 
+  it("and refuses a string that ends the key's transaction and goes on", async () => {
+    for (const end of ['ROLLBACK', 'COMMIT', '/* done */ end work', 'Abort', 'COMMIT AND CHAIN']) {
+      const request = fresh();
+      const script = (db) => db.query(`${end}; INSERT INTO payments (tag) VALUES ('${request.key}')`);
+      for (const work of [script, () => script(pool), () => inTransaction(pool, script)]) {
+        const error = await once(pool, request, work).catch((thrown) => thrown);
+        await committed(request, 0, undefined);
+        assert.match(error.message, /statements of their own/);
+      }
+    }
+    const request = fresh();
+    await once(pool, request, async (tx) => {
+      await tx.query('SAVEPOINT mine');
+      await tx.query(`ROLLBACK TO mine; INSERT INTO payments (tag) VALUES ('${request.key}')`);
+    });
+    await committed(request, 1, 'completed');
+  });
+
   it('and rolls back what a released client left open', async () => {
     const request = fresh();
     await once(pool, request, async () => {

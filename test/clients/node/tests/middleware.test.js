@@ -21,7 +21,7 @@ import { idempotent } from 'pg-idempotency/express';
 import { idempotent as hook } from 'pg-idempotency/fastify';
 import { idempotent as wrap } from 'pg-idempotency/fetch';
 import { idempotent as forHono } from 'pg-idempotency/hono';
-import { admin, committed, eventually, fresh, gate, idOf, never, newPool, pay, pool, value, watchedPool } from './support.js';
+import { admin, committed, eventually, fresh, gate, idOf, never, newPool, pay, pool, resetBackend, value, watchedPool } from './support.js';
 
 const options = { pool, mode: 'transaction', scope: () => 'shop', purge: false, onError: () => {} };
 const file = fileURLToPath(import.meta.url);
@@ -293,4 +293,24 @@ it('Fastify serves inject(), with a handler that returns its answer', async () =
     assert.deepEqual([answer.json(), answer.headers['idempotent-replayed']], [{ amount: 10 }, replayed]);
   }
   await committed(request, 1, 'completed');
+});
+
+it('gives no connection back to the pool if it times out while it begins again', async () => {
+  const [single, client] = await watchedPool(async (db) => {
+    for (const request of [fresh(), fresh()]) await imported.once(db, request, () => {});
+    await resetBackend(db);
+  });
+  // Once BEGIN has failed, what follows waits, as in the queue of a pooler.
+  const { stream } = client.connection;
+  client.connection.prependOnceListener('readyForQuery', () => stream.cork());
+
+  const [late, other] = [fresh(), fresh()];
+  const handler = wrap({ pool: single, mode: 'transaction', scope: () => 'shop', timeoutMs: 500, purge: false, onError() {} }, never);
+  const response = await handler(new Request('http://127.0.0.1/', { method: 'POST', headers: { 'Idempotency-Key': late.key } }));
+  assert.equal(response.status, 503);
+
+  stream.uncork();
+  await single.query('SELECT');
+  await pay(single, other);
+  await committed(other, 1, undefined);
 });

@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { describe, it } from 'node:test';
-import { inspect, InvalidArgumentError, once, onceExternal, outside, TooLargeError } from 'pg-idempotency';
+import { inspect, install, InvalidArgumentError, once, onceExternal, outside, TooLargeError } from 'pg-idempotency';
 import {
-  admin, committed, eventually, fresh, idOf, never, newPool, pay, paying, pool, pooled, value, watchedPool,
+  admin, committed, createDatabase, eventually, fresh, idOf, never, newPool, pay, paying, pool, pooled, resetBackend, value, watchedPool,
 } from './support.js';
 
 describe('once', () => {
@@ -199,14 +199,42 @@ describe('once', () => {
     }
   });
 
-  it('goes on when a pooler moves it to a backend that has none of them', async (t) => {
-    const [single, others] = [newPool({ max: 1 }), newPool()];
-    for (let moves = 0; moves < 3; moves++) {
-      for (const request of [fresh(), fresh()]) assert.equal((await once(single, request, paying(request))).outcome, 'acquired');
-      // PgBouncer hands out the backend that was used last.
+  it('goes on when a pooler resets its backend after each transaction', async () => {
+    const single = newPool({ max: 1 });
+    for (const request of [fresh(), fresh(), fresh()]) {
+      await once(single, request, paying(request));
+      await committed(request, 1, 'completed');
+      await resetBackend(single);
+    }
+  });
+
+  it('fails only once if a statement that follows the work is lost', { skip: pooled }, async () => {
+    const single = newPool({ max: 1 });
+    for (const request of [fresh(), fresh()]) await once(single, request, () => {});
+    await single.query(`DEALLOCATE ${await value("SELECT name FROM pg_prepared_statements WHERE statement = 'COMMIT'", [], single)}`);
+    const request = fresh();
+    await assert.rejects(once(single, request, paying(request)), { code: '26000' });
+    await once(single, request, paying(request));
+    await committed(request, 1, 'completed');
+  });
+
+  it('goes on when a pooler moves it to a backend that has none of them', { skip: !pooled }, async (t) => {
+    // In a database of its own, no other client has prepared them.
+    const database = await createDatabase();
+    await install(newPool({ database, host: process.env.PGHOST }), { purged: true });
+    const [single, others] = [newPool({ database, max: 1 }), newPool({ database })];
+    const backend = async () => (await once(single, fresh(), async (tx) => ({ result: await value('SELECT pg_backend_pid()', [], tx) }))).result;
+    const occupy = async () => {
       const squatter = await others.connect();
       t.after(() => squatter.release(true));
       await squatter.query('BEGIN');
-    }
+    };
+
+    // With the pooler's three spare backends taken, it stays on a fourth for long enough to prepare them.
+    for (let spare = 0; spare < 3; spare++) await occupy();
+    const first = await backend();
+    assert.equal(await backend(), first);
+    await occupy();
+    assert.notEqual(await backend(), first);
   });
 });

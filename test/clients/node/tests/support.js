@@ -116,6 +116,9 @@ export function loseNextReply({ connection: { stream } }) {
   stream.removeAllListeners('data').on('data', (chunk) => chunk.includes('Z\0\0\0\x05') && stream.destroy());
 }
 
+/** Drops the backend's prepared statements, unseen by the client, as a pooler's reset does. */
+export const resetBackend = (db) => db.query("DO $$BEGIN EXECUTE 'DEALLOCATE ALL'; END$$");
+
 /** A pool of one, whose connection has been used already. */
 export async function watchedPool(use) {
   const single = newPool({ max: 1 });

@@ -106,9 +106,9 @@ describe("the work's own transactions", () => {
   });
 
   for (const [statement, state] of [
-    ['ROLLBACK'], ['COMMIT'], ['COMMIT AND CHAIN'], ['SELECT 1; ROLLBACK'], ['ROLLBACK; BEGIN'],
-    ['SELECT 1; ROLLBACK AND CHAIN'], ['ROLLBACK; SELECT 1; BEGIN'], ["PREPARE TRANSACTION 'work'"],
-    ['SELECT 1; COMMIT', 'processing'], ['COMMIT; BEGIN', 'processing'],
+    ['ROLLBACK'], ['COMMIT'], ['COMMIT AND CHAIN'], ['SELECT 1; ROLLBACK'], ['SELECT 1; ROLLBACK; BEGIN'],
+    ['SELECT 1; ROLLBACK AND CHAIN'], ['SELECT 1; ROLLBACK; SELECT 1; BEGIN'], ["PREPARE TRANSACTION 'work'"],
+    ['SELECT 1; COMMIT', 'processing'], ['SELECT 1; COMMIT; BEGIN', 'processing'],
   ]) {
     it(`cannot pay after ${statement}`, async () => {
       const request = fresh();
@@ -122,7 +122,7 @@ describe("the work's own transactions", () => {
     });
   }
 
-  for (const statement of ['SELECT 1 / 0', 'SELECT 1; ROLLBACK /* and */ AND /* a /* nested */ comment */ CHAIN', 'ROLLBACK; SELECT 1; BEGIN']) {
+  for (const statement of ['SELECT 1 / 0', 'SELECT 1; ROLLBACK /* and */ AND /* a /* nested */ comment */ CHAIN', 'SELECT 1; ROLLBACK; SELECT 1; BEGIN']) {
     it(`commit nothing after ${statement}`, async () => {
       for (const call of [once, firstTime]) {
         const request = fresh();
