@@ -2,7 +2,6 @@
 use strict;
 use warnings;
 
-
 use PortableTest qw(start_both_editions);
 use Test::More;
 
@@ -30,7 +29,8 @@ my %catalogs = (
 	columns => qq{
 		SELECT relname, attnum, attname, atttypid::regtype, attcollation, attnotnull, attstorage, attacl
 		  FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE relnamespace = $ours AND relname !~ '^_(record|tally|purges)' AND attnum > 0},
-	constraints => qq{SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = $ours},
+	constraints => qq{
+		SELECT conname, pg_get_constraintdef(oid) FROM pg_constraint WHERE connamespace = $ours AND conname !~ '^_purges'},
 	schema => qq{SELECT nspacl FROM pg_namespace WHERE oid = $ours});
 
 # Only the extension's tables need a grant for the database's owner to dump them.
