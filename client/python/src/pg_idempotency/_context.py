@@ -62,6 +62,11 @@ class Context:
             self._tx = self.transaction.connection.make_tx(self)
         return self._tx
 
+    @property
+    def dirty(self) -> bool:
+        """Whether take_over() would bring uncommitted writes with it."""
+        return any(borrower.dirty for borrower in self.early)
+
     async def take_over(self) -> Connection | None:
         """The connection of the early borrowers, which all share it from now on."""
         if not self.early:

@@ -122,7 +122,7 @@ class Lease:
     async def _open(self, taken: AsyncExitStack) -> Transaction:
         if self.stopped:
             raise TransactionStateError("this attempt has ended")
-        dirty = any(borrower.dirty for borrower in self.context.early)
+        dirty = self.context.dirty
         adopted = self.adopt()
         connection = adopted or await self.context.take_over()
         if not connection and holds_connection(self.source.pool):

@@ -15,7 +15,7 @@ from ._context import Context, contexts, entered
 from ._errors import ConnectionLostError, InvalidArgumentError, TransactionStateError, sqlstate_of
 from ._sources import Source
 from ._statements import Query, Row
-from ._transaction import Transaction, transact
+from ._transaction import RETRIES, Transaction, transact
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class Reserve:
         finally:
             self.slots.release()
 
-    async def run(self, body: Callable[[Transaction], Awaitable[T]], retries: int = 5) -> T:
+    async def run(self, body: Callable[[Transaction], Awaitable[T]], retries: int = RETRIES) -> T:
         async with self.spare() as spare:
             try:
                 with entered(None):

@@ -172,7 +172,7 @@ class Exchange:
 
     async def _claim(self) -> Row:
         query = _BEGIN.bind(self.values)
-        dirty = any(borrower.dirty for borrower in self.context.early)
+        dirty = self.context.dirty
         taken = await self.context.take_over()
         transaction = self.claiming = Transaction(
             taken or await borrow(self.source, self.pool_timeout)
