@@ -23,7 +23,6 @@ import java.util.regex.Pattern;
  * <p>A flush does not commit it. So a handler that fails half way can still be given an error's status.
  */
 final class BufferedResponse extends HttpServletResponseWrapper {
-    private static final Pattern NAME = Pattern.compile("[\\w!#$%&'*+.^`|~-]+");
     private static final Pattern VALUE = Pattern.compile("[\\t\\x20-\\x7E\\x80-\\xFF]*");
 
     private final HttpServletResponse container;
@@ -62,7 +61,7 @@ final class BufferedResponse extends HttpServletResponseWrapper {
     Reply finish() throws IOException {
         output.close();
         answer.headers().forEach((name, values) -> {
-            if (!NAME.matcher(name).matches() || !values.stream().allMatch(VALUE.asMatchPredicate())) {
+            if (!Headers.isName(name) || !values.stream().allMatch(VALUE.asMatchPredicate())) {
                 throw new IllegalStateException("the handler set a header that cannot be sent");
             }
         });

@@ -102,7 +102,7 @@ public final class IdempotencyFilter implements Filter {
 
         /** Another name for the header {@code Idempotency-Key}. */
         public Builder header(String name) {
-            check(name.matches("[\\w!#$%&'*+.^`|~-]+"), "header must be the name of an HTTP header");
+            check(Headers.isName(name), "header must be the name of an HTTP header");
             header = name;
             return this;
         }
