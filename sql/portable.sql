@@ -2366,7 +2366,7 @@ END $$;
 
 -- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
 -- that U+E000 to U+FFFF, which begin with the byte EE or EF, come last.
-CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea STABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION idempotency._sort_key(name text) RETURNS bytea STABLE PARALLEL SAFE
     RETURN decode(replace(replace(replace(encode(convert_to(name, 'UTF8'), 'escape'),
         E'\\\\', E'\\134'), E'\\356', E'\\376'), E'\\357', E'\\377'), 'escape');
 
@@ -2380,7 +2380,7 @@ BEGIN
                    FROM (SELECT generate_series(0, cardinality(parts)), unnest(''::text || parts), unnest(parts))
                         neighbours (place, part, following)
                   WHERE place % 2 = 0 AND place > 0
-                  ORDER BY CASE WHEN strpos(following, ':') > 0 THEN idempotency._utf16_order(part) END);
+                  ORDER BY CASE WHEN strpos(following, ':') > 0 THEN idempotency._sort_key(part) END);
 END $$;
 
 -- A template less what the JSON Pointers name.
@@ -2486,7 +2486,7 @@ END $$;
 
 COMMENT ON FUNCTION idempotency._slot IS 'internal: the place of a string in a template';
 COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
-COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a member name';
+COMMENT ON FUNCTION idempotency._sort_key IS 'internal: the sort key of a member name';
 COMMENT ON FUNCTION idempotency._string_places IS 'internal: the order of the strings in JSON text';
 COMMENT ON FUNCTION idempotency._without IS 'internal: a template less its ignored members';
 COMMENT ON FUNCTION idempotency._canonical_source IS 'internal: valid JSON text in canonical form';
@@ -2783,37 +2783,52 @@ END $$;
 
 COMMENT ON FUNCTION idempotency.import_key IS 'carry over a key from another store';
 
--- What only earlier releases call.  One of their calls may be running when an update commits.
+-- What only earlier releases call.  One of their calls may be running when an update
+-- commits, and has by then chosen each function's language, so these stay in PL/pgSQL.
 
 CREATE OR REPLACE FUNCTION idempotency._next_attempt(
     call text, old idempotency._record, request idempotency._record,
     ttl interval, lease interval, at timestamptz)
-    RETURNS idempotency._record LANGUAGE sql AS $$
-    SELECT idempotency._apply_acquire(call, old, request, ttl, lease, at)
-$$;
+    RETURNS idempotency._record LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN idempotency._apply_acquire(call, old, request, ttl, lease, at);
+END $$;
 
 -- NULL sends its caller the long way.
 CREATE OR REPLACE FUNCTION idempotency._acquire_at_once(
     call text, scope text, key text, fingerprint bytea, operation text,
     ttl interval, lease interval, takeover boolean, subject text, token uuid, snapshot bytea)
-    RETURNS idempotency.claim_result RETURN NULL::idempotency.claim_result;
+    RETURNS idempotency.claim_result LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN NULL;
+END $$;
 
-CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void
-    LANGUAGE sql AS 'SELECT idempotency.stats_reset()';
+CREATE OR REPLACE FUNCTION idempotency._no_counters() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM idempotency.stats_reset();
+END $$;
 
-COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: for calls of release 1.1';
-COMMENT ON FUNCTION idempotency._no_counters IS 'internal: for calls of releases 1.0 and 1.1';
-COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: for calls of release 1.0';
+CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN idempotency._sort_key(name);
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea IMMUTABLE LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN decode(idempotency._percents_to_escapes(escaped), 'escape');
+END $$;
 
 CREATE OR REPLACE FUNCTION idempotency._canonical_scalar(value jsonb) RETURNS text IMMUTABLE PARALLEL SAFE
     RETURN CASE jsonb_typeof(value) WHEN 'number' THEN idempotency._canonical_number(value::numeric)
                                     WHEN 'object' THEN chr(1) WHEN 'array' THEN chr(1) ELSE value::text END;
 
-CREATE OR REPLACE FUNCTION idempotency._url_decode(escaped text) RETURNS bytea IMMUTABLE
-    RETURN decode(idempotency._percents_to_escapes(escaped), 'escape');
-
-COMMENT ON FUNCTION idempotency._canonical_scalar IS 'internal: for calls of release 1.1';
+COMMENT ON FUNCTION idempotency._next_attempt IS 'internal: for calls of release 1.0';
+COMMENT ON FUNCTION idempotency._acquire_at_once IS 'internal: for calls of release 1.1';
+COMMENT ON FUNCTION idempotency._no_counters IS 'internal: for calls of releases 1.0 and 1.1';
+COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: for calls of releases 1.0 and 1.1';
 COMMENT ON FUNCTION idempotency._url_decode IS 'internal: for calls of release 1.1';
+COMMENT ON FUNCTION idempotency._canonical_scalar IS 'internal: for calls of release 1.1';
 
 -- A whole scope, or its records of one key or subject.  Plain SQL, so that erasing
 -- by subject uses an index on it if there is one.

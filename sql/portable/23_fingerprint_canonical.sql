@@ -43,7 +43,7 @@ END $$;
 
 -- Bytes that sort as the name does in UTF-16.  That is UTF-8's order, except
 -- that U+E000 to U+FFFF, which begin with the byte EE or EF, come last.
-CREATE OR REPLACE FUNCTION idempotency._utf16_order(name text) RETURNS bytea STABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION idempotency._sort_key(name text) RETURNS bytea STABLE PARALLEL SAFE
     RETURN decode(replace(replace(replace(encode(convert_to(name, 'UTF8'), 'escape'),
         E'\\\\', E'\\134'), E'\\356', E'\\376'), E'\\357', E'\\377'), 'escape');
 
@@ -57,7 +57,7 @@ BEGIN
                    FROM (SELECT generate_series(0, cardinality(parts)), unnest(''::text || parts), unnest(parts))
                         neighbours (place, part, following)
                   WHERE place % 2 = 0 AND place > 0
-                  ORDER BY CASE WHEN strpos(following, ':') > 0 THEN idempotency._utf16_order(part) END);
+                  ORDER BY CASE WHEN strpos(following, ':') > 0 THEN idempotency._sort_key(part) END);
 END $$;
 
 -- A template less what the JSON Pointers name.
@@ -163,7 +163,7 @@ END $$;
 
 COMMENT ON FUNCTION idempotency._slot IS 'internal: the place of a string in a template';
 COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
-COMMENT ON FUNCTION idempotency._utf16_order IS 'internal: the sort key of a member name';
+COMMENT ON FUNCTION idempotency._sort_key IS 'internal: the sort key of a member name';
 COMMENT ON FUNCTION idempotency._string_places IS 'internal: the order of the strings in JSON text';
 COMMENT ON FUNCTION idempotency._without IS 'internal: a template less its ignored members';
 COMMENT ON FUNCTION idempotency._canonical_source IS 'internal: valid JSON text in canonical form';

@@ -25,6 +25,14 @@ my $signatures = q{
 	  FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
 	 WHERE relnamespace = 'idempotency'::regnamespace AND relname <> '_levels' GROUP BY relname};
 
+# A query chooses how to call each function as it starts, and reads the body only
+# at the call.  Left out are what the release no longer calls, and _worker_status,
+# which is behind a view that an update locks.
+my $manners = q{
+	SELECT proname, lanname, prosecdef FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+	 WHERE pronamespace = 'idempotency'::regnamespace AND proname NOT IN ('_claim_support', '_worker_status')};
+my $still_called = q{ AND obj_description(p.oid, 'pg_proc') NOT LIKE 'internal: for calls of %'};
+
 for my $edition (@EDITIONS)
 {
 	my $fresh = new_database($node, $edition, 'fresh', $INSTALL{$edition});
@@ -47,9 +55,11 @@ for my $edition (@EDITIONS)
 	# A call that is running as an update commits goes on to call the older
 	# release's internal functions.
 	my $old = new_database($node, $edition, 'old', $INSTALL_OLD{$edition});
-	my %now = map { $_ => 1 } split /\n/x, $node->safe_psql($fresh, $signatures);
+	my %now = map { $_ => 1 } split /\n/x, $node->safe_psql($fresh, "$signatures; $manners");
 	is_deeply([ grep { !$now{$_} } split /\n/x, $node->safe_psql($old, $signatures) ],
 		[], "$edition: every name of $FROM, internal ones too, keeps its one signature");
+	is_deeply([ grep { !$now{$_} } split /\n/x, $node->safe_psql($old, $manners . $still_called) ],
+		[], "$edition: and each function keeps its language, and whose rights it runs with");
 
 	my $before = catalog($node, $old);
 	$node->safe_psql($old, "SET ROLE $edition; BEGIN; $UPDATE{$edition} ROLLBACK");
