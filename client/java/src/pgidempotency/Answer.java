@@ -42,21 +42,10 @@ public record Answer(Outcome outcome, int status, byte[] body, String result, bo
             case ACQUIRED, REPLAY -> new Answer(outcome, requireNonNullElse(row.getObject("status", Integer.class), OK),
                     requireNonNullElse(row.getBytes("body"), EMPTY), row.getString("result"),
                     "failed".equals(row.getString("state")), null);
-            case IN_PROGRESS -> problem(outcome, 409, "Conflict",
-                    "A request with this Idempotency-Key is still running. Send it again later.",
-                    Sql.duration(row, "retry"));
-            case IN_DOUBT -> problem(outcome, 409, "Conflict", "A request with this Idempotency-Key was interrupted,"
-                    + " and its outcome is not known yet. Do not send it with a new key.", null);
-            case MISMATCH -> problem(outcome, 422, "Unprocessable Content",
-                    "This Idempotency-Key was used for a different request.", null);
-            case ERASED -> problem(outcome, 410, "Gone",
-                    "This Idempotency-Key was used, and its response has been erased.", null);
+            case IN_PROGRESS -> Problem.IN_PROGRESS.answer(outcome, Sql.duration(row, "retry"));
+            case IN_DOUBT -> Problem.IN_DOUBT.answer(outcome, null);
+            case MISMATCH -> Problem.MISMATCH.answer(outcome, null);
+            case ERASED -> Problem.ERASED.answer(outcome, null);
         };
-    }
-
-    private static Answer problem(Outcome outcome, int status, String title, String detail, Duration retryAfter) {
-        String json = "{'type':'about:blank','title':'%s','status':%s,'code':'%s','detail':'%s'}".replace('\'', '"')
-                .formatted(title, status, outcome, detail);
-        return new Answer(outcome, status, json.getBytes(UTF_8), null, false, retryAfter);
     }
 }

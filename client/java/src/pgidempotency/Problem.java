@@ -2,12 +2,18 @@ package pgidempotency;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 
-/** The RFC 9457 problems that the database cannot give. */
+/** The RFC 9457 problems of a call's outcomes, and those of the filter that the database cannot give. */
 enum Problem {
+    IN_PROGRESS(409, "Conflict", "A request with this Idempotency-Key is still running. Send it again later."),
+    IN_DOUBT(409, "Conflict", "A request with this Idempotency-Key was interrupted, and its outcome is not known yet."
+            + " Do not send it with a new key."),
+    MISMATCH(422, "Unprocessable Content", "This Idempotency-Key was used for a different request."),
+    ERASED(410, "Gone", "This Idempotency-Key was used, and its response has been erased."),
     BODY_TOO_LARGE(413, "Content Too Large", "The request's body is larger than this operation allows."),
     RESPONSE_TOO_LARGE(500, "Internal Server Error", "The response was too large to store, so the request was undone."),
     INTERNAL_ERROR(500, "Internal Server Error",
@@ -50,6 +56,10 @@ enum Problem {
 
     Refusal because(Throwable cause) {
         return new Refusal(this, cause);
+    }
+
+    Answer answer(Outcome outcome, Duration retryAfter) {
+        return new Answer(outcome, status, reply(null).body(), null, false, retryAfter);
     }
 
     Reply reply(String documentationUrl) {
