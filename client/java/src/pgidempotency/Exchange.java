@@ -211,16 +211,18 @@ final class Exchange {
 
     /** Says whether the response was stored. If not, the transaction is left to be rolled back. */
     private boolean commit(Transaction transaction, Idempotency given, Reply reply) throws SQLException {
-        if (given.isReleased()) {
+        // In this order, a late keep() or release() on another thread cannot commit a key that the server frees.
+        boolean keepsWrites = given.keepsWrites(reply.status());
+        Sql finish = finishing(given, reply, true);
+        // A 5xx is never stored, so the handler's error is sent even if it has lost or spoiled its transaction.
+        if (given.isReleased() || reply.status() >= Response.FIRST_SERVER_ERROR) {
             return false;
         }
-        Sql finish = finishing(given, reply, true);
-        if (reply.status() < HttpServletResponse.SC_MULTIPLE_CHOICES && given.override() == null) {
+        // The server stores every other answer that keeps its writes, or else raises, so COMMIT can go with it.
+        if (keepsWrites) {
             return transaction.commit(finish, row -> true);
         }
-        // A 5xx is never stored, so the handler's error is sent even if it has lost or spoiled its transaction.
-        if (reply.status() >= Response.FIRST_SERVER_ERROR
-                || !transaction.afterWork(given.keepsWrites(reply.status()), finish, Exchange::isStored)) {
+        if (!transaction.withoutWork(finish, Exchange::isStored)) {
             return false;
         }
         transaction.end();

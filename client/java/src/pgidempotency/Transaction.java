@@ -88,22 +88,18 @@ final class Transaction implements AutoCloseable {
         end(new Sql("RELEASE " + WORK).then(ending()), row -> null);
     }
 
-    /** Runs a statement after the work, with or without its writes, and leaves the transaction open. */
-    <T> T afterWork(boolean keepWrites, Sql sql, Session.Reader<T> reader) throws SQLException {
-        if (keepWrites) {
-            guard.verify();
-        } else {
-            guard.verifyAlive();
-            listeners.undoAfter(0);
-        }
+    /** Undoes the work's writes, runs a statement, and leaves the transaction open. */
+    <T> T withoutWork(Sql sql, Session.Reader<T> reader) throws SQLException {
+        guard.verifyAlive();
+        listeners.undoAfter(0);
         try {
-            return session.query(sql.after((keepWrites ? "RELEASE " : "ROLLBACK TO ") + WORK), reader);
+            return session.query(sql.after("ROLLBACK TO " + WORK), reader);
         } catch (SQLException error) {
             throw blameWork(error);
         }
     }
 
-    /** Commits a transaction in which no work ran, or after {@link #afterWork}. */
+    /** Commits a transaction in which no work ran, or after {@link #withoutWork}. */
     void end() throws SQLException {
         if (guard == null) {
             session.execute(ending());

@@ -1,6 +1,7 @@
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
+import static pgidempotency.Idempotency.currentIdempotency;
 import static pgidempotency.Idempotency.outside;
 
 import jakarta.servlet.Filter;
@@ -17,7 +18,9 @@ import java.net.http.HttpResponse;
 import java.sql.Connection;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.LinkedBlockingQueue;
 import org.apache.catalina.Context;
 import org.apache.catalina.LifecycleException;
 import org.apache.catalina.Wrapper;
@@ -25,10 +28,13 @@ import org.apache.catalina.startup.Tomcat;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.dao.DataAccessException;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.datasource.DataSourceTransactionManager;
+import org.springframework.transaction.support.TransactionTemplate;
 import pgidempotency.IdempotencyFilter;
 import pgidempotency.Mode;
 
@@ -180,22 +186,43 @@ final class FilterTest extends Fixture {
         assertCommitted(null, "audit");
     }
 
-    @Test
-    void addsTwoRoundTripsToTheHandlersOwn() throws Exception {
-        List<String> sent = new CopyOnWriteArrayList<>();
-        serve((request, response) -> insert(), (request, response, chain) -> {
+    /** The handler's INSERT is one of the round trips. So are the BEGIN and the COMMIT of a transaction of its own. */
+    @ParameterizedTest
+    @CsvSource({
+        "201, plain, 3, completed, paid", "303, plain, 3, completed, paid", "201, withhold, 3, completed, paid",
+        "402, keep, 3, failed, paid", "201, nest, 5, completed, paid", "402, plain, 4, failed,", "422, plain, 4,,",
+        "500, plain, 3,,", "500, keep, 3,,", "201, release, 3,,"})
+    void takesFewRoundTrips(int status, String manner, int trips, String state, String notes) throws Exception {
+        BlockingQueue<List<String>> requests = new LinkedBlockingQueue<>();
+        serve((request, response) -> {
+            switch (manner) {
+                case "keep" -> currentIdempotency().keep();
+                case "withhold" -> currentIdempotency().withhold();
+                case "release" -> currentIdempotency().release();
+                default -> { }
+            }
+            if (manner.equals("nest")) {
+                new TransactionTemplate(new DataSourceTransactionManager(pool)).execute(nested -> insert());
+            } else {
+                insert();
+            }
+            response.setStatus(status);
+        }, (request, response, chain) -> {
             List<String> recorded = LossySockets.record();
             chain.doFilter(request, response);
             // The pool may test a connection that has been idle.
-            sent.addAll(recorded.stream().dropWhile(text -> !text.contains("BEGIN")).toList());
+            requests.add(recorded.stream().dropWhile(text -> !text.contains("BEGIN")).toList());
         }, builder.build());
         pool.getConnection().close();
 
-        assertEquals(200, post("text/plain", "").statusCode());
-        await(() -> !sent.isEmpty());
-        assertEquals(3, sent.size());
-        assertTrue(sent.get(0).contains("pg_catalog.now()") && sent.get(2).contains("pg_catalog.now()"));
-        assertCommitted("completed", "paid");
+        assertEquals(status, post("text/plain", "").statusCode());
+        List<String> sent = requests.take();
+        assertEquals(trips, sent.size());
+        assertTrue(sent.stream().allMatch(text -> !text.contains("idempotency.") || text.contains("pg_catalog.now()")));
+
+        assertEquals(manner.equals("withhold") ? 410 : status, post("text/plain", "").statusCode());
+        assertEquals(state == null ? trips : 2, requests.take().size());
+        assertCommitted(state, notes);
     }
 
     @Test
@@ -217,8 +244,8 @@ final class FilterTest extends Fixture {
         assertThrows(IllegalArgumentException.class, builder.takeover(true)::build);
     }
 
-    private void insert() {
-        jdbc.update("INSERT INTO payments VALUES (?, 'paid')", key);
+    private int insert() {
+        return jdbc.update("INSERT INTO payments VALUES (?, 'paid')", key);
     }
 
     @SuppressWarnings("serial")
