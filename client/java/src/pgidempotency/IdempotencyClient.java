@@ -225,7 +225,7 @@ public final class IdempotencyClient {
     /**
      * Gives {@code settle} the keys that are in doubt, oldest first. It asks downstream what became of the
      * derived key. It returns the response to store, or calls {@code release()} if nothing happened, or returns
-     * null if it cannot tell yet.
+     * null if it cannot tell yet. A route replays only the body, so a result with no body becomes the body too.
      */
     public <E extends Exception> List<Reconciled> reconcile(ReconcileOptions options, Work<DoubtfulKey, E> settle)
             throws SQLException, E {

@@ -1,5 +1,7 @@
 package pgidempotency;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.time.Instant;
@@ -38,8 +40,11 @@ final class Reconciler {
             String scope = found.grant().scope();
             String key = found.grant().key();
             try (Lease lease = new Lease(database, found.grant(), null)) {
-                Response response = lease.run(attempt -> settle.run(new DoubtfulKey(
-                        scope, key, options.operation, found.subject(), found.erased(), found.createdAt(), attempt)));
+                Response response = lease.run(attempt -> {
+                    Response given = settle.run(new DoubtfulKey(scope, key, options.operation, found.subject(),
+                            found.erased(), found.createdAt(), attempt));
+                    return given == null || lease.isReleased() ? null : replayable(given, options.operation);
+                });
                 done.put(List.of(scope, key), new Reconciled(scope, key, stateOf(lease, response)));
             }
             client.report(scope, key, options.operation, Outcome.ACQUIRED, start);
@@ -50,6 +55,16 @@ final class Reconciler {
     private static Recovered read(ResultSet row, ReconcileOptions options) throws SQLException {
         return new Recovered(Lease.Grant.read(row, row.getString("scope"), row.getString("key"), options.lease),
                 row.getString("subject"), row.getBoolean("erased"), Sql.instant(row, "created_at"));
+    }
+
+    /** A route replays the body and not the result, and a record does not say whether a route with a name made it. */
+    private static Response replayable(Response response, String operation) throws UsageException {
+        if (!response.hasOnlyResult()) {
+            return response;
+        }
+        Errors.refuse(BARE_METHODS.contains(operation.split(" ", 2)[0]),
+                "an HTTP caller is never sent a result: return Response.json(), or a body and headers");
+        return new Response(response.status(), response.result().getBytes(UTF_8), response.result(), response.failed());
     }
 
     private static String stateOf(Lease lease, Response response) {

@@ -20,6 +20,8 @@ public record Response(int status, byte[] body, String result, boolean failed) {
     static final int FIRST_ERROR = 400;
     static final int FIRST_SERVER_ERROR = 500;
 
+    private static final String HEADERS = "{\"headers\":";
+
     /** A success with these bytes. */
     public static Response of(int status, byte[] body) {
         return new Response(status, body, null, false);
@@ -38,7 +40,7 @@ public record Response(int status, byte[] body, String result, boolean failed) {
 
     /** This response, with these as all the headers that a middleware replays. They take the place of its result. */
     public Response withHeaders(Map<String, List<String>> headers) {
-        return withResult("{\"headers\":" + Headers.toJson(headers) + "}");
+        return withResult(HEADERS + Headers.toJson(headers) + "}");
     }
 
     /** This response, with JSON text as its result. */
@@ -54,6 +56,11 @@ public record Response(int status, byte[] body, String result, boolean failed) {
     /** Work that returns null has nothing to say but that it is done. */
     static Response orEmpty(Response response) {
         return response == null ? new Response(Answer.OK, null, null, false) : response;
+    }
+
+    /** Whether all that it says is in a result, which a middleware would not replay. */
+    boolean hasOnlyResult() {
+        return result != null && !result.startsWith(HEADERS) && (body == null || body.length == 0);
     }
 
     /** The call that stores it, whose row is for {@link #asStored}. */

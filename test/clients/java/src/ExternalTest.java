@@ -10,6 +10,7 @@ import java.sql.Connection;
 import java.sql.SQLException;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicReference;
@@ -217,6 +218,34 @@ final class ExternalTest extends Fixture {
         assertThrows(UsageException.class, () -> client.reconcile(bare, Fixture::mustNotRun));
         assertTrue(client.reconcile(bare.anyRoute(), doubtful -> Response.json(402, "{}"))
                 .contains(new Reconciled(key, "foreign", "failed")));
+    }
+
+    @Test
+    void givesARouteTheResultOfAReconcilerAsItsBody() throws Exception {
+        Response bare = new Response(201, null, "{\"id\": 1}", false);
+        assertEquals("201 {\"id\": 1}", replayAfterReconciling(key + 1, bare));
+        assertEquals("402 [1]", replayAfterReconciling(key + 2, Response.of(402, "").withResult("[1]").asFailure()));
+        assertEquals("201 paid", replayAfterReconciling(key + 3, Response.of(201, "paid").withResult("[1]")));
+        assertEquals("303 ", replayAfterReconciling("POST /" + key + 4,
+                Response.of(303, "").withHeaders(Map.of("location", List.of("/paid")))));
+
+        String route = "POST /" + key;
+        assertThrows(UsageException.class, () -> replayAfterReconciling(route, bare));
+        assertEquals("processing", client.inspect(route, "k").orElseThrow().state());
+        assertCommitted(null, "paid paid paid paid");
+    }
+
+    /** The status and the body that a route then replays. */
+    private String replayAfterReconciling(String operation, Response response) throws Exception {
+        String request = "SELECT status || ' ' || convert_from(body, 'UTF8')"
+                + " FROM idempotency.http_begin(?, 'k', 'POST', '/', operation => ?, lease => '1 ms')";
+        query(OBSERVER, request, operation, operation);
+        await(() -> client.inspect(operation, "k").orElseThrow().inDoubt());
+        client.reconcile(ReconcileOptions.operation(operation), doubtful -> {
+            pay(doubtful.attempt().begin());
+            return response;
+        });
+        return query(OBSERVER, request, operation, operation);
     }
 
     @Test
