@@ -23,9 +23,12 @@ class Statement:
     """SELECT columns FROM source, whose parameters are written {name:type}.
 
     It calls now(), which keeps a proxy such as Hyperdrive from answering it out of a cache.
+    With no columns it has no answer, so a driver need not read one.  `row_type` is the type of
+    the source's one row, which lets a driver read that later in the transaction.
     """
 
-    def __init__(self, columns: str, source: str) -> None:
+    def __init__(self, columns: str, source: str, row_type: str | None = None) -> None:
+        self.columns, self.source, self.row_type = columns, source, row_type
         template = f"SELECT {columns} FROM {source} WHERE pg_catalog.now() IS NOT NULL"
         self.types = dict(_PARAMETER.findall(template))
         names = list(self.types)

@@ -148,14 +148,17 @@ class Transaction:
         self.is_open, self.committed = False, True
         return rows
 
-    async def finish(self, query: Query | None, *, keep: bool, commit: bool) -> list[Row]:
+    async def finish(
+        self, query: Query | None, *, keep: bool, commit: bool, checks: bool = False
+    ) -> list[Row]:
         """Keeps or undoes what the work wrote, and sends the query that stores its response.
 
-        If the work has swapped the transaction for another, our savepoint is gone with the key.
+        If the work has swapped the transaction for another, our savepoint is gone with the key,
+        and its release fails.  A query that `checks` the transaction itself saves that statement.
         """
         mark = self._savepoint(0)
         statements: list[str | Query] = [] if keep else [f"ROLLBACK TO {mark}"]
-        statements += [f"RELEASE {mark}", *filter(None, [query])]
+        statements += filter(None, [None if checks else f"RELEASE {mark}", query])
         try:
             if commit:
                 return await self.commit(*statements, keep=keep)
@@ -224,7 +227,7 @@ class Transaction:
                 keep = False
                 raise
             finally:
-                self.working = False
+                self._stop_work(self.context)
                 if not keep:
                     await self.connection.end_work(self.context, False)
         finally:
@@ -232,6 +235,11 @@ class Transaction:
                 raise ConnectionLostError("the connection was lost during the work")
         if self.broken or self.driver.state() == "idle":
             raise TransactionEndedError(self.broken or ENDED)
+
+    def _stop_work(self, context: Context) -> None:
+        """It waits for a thread's statement that is on its way, which must not follow our last."""
+        with context.turn:
+            self.working = False
 
     async def lend(self, context: Context, work: Callable[[], Any]) -> Any:
         """Runs a call's work, whose writes are to be kept unless it raises."""
@@ -362,7 +370,7 @@ class Transaction:
         driver, key = self.driver, id(self.driver.raw)
         try:
             if self.working and self.context:
-                self.working = False
+                self._stop_work(self.context)
                 await self.connection.end_work(self.context, False)
             self.connection.undone = self.is_open
             if self.is_open and driver.state() in ("open", "failed"):

@@ -3,11 +3,13 @@
 import asyncio
 import inspect
 import os
+import tempfile
+import threading
 import uuid
 
 import psycopg
 import pytest
-from support import Client, Observer
+from support import Client, Observer, Relay
 
 OLDEST = "OLDEST" in os.environ
 
@@ -67,6 +69,14 @@ def client(request, admin, scope):
 def driver(request):
     """SQLAlchemy's."""
     return request.param
+
+
+@pytest.fixture
+def relay():
+    with tempfile.TemporaryDirectory() as folder, Relay(folder) as relay:
+        threading.Thread(target=relay.serve_forever, args=[0.01]).start()
+        yield relay
+        relay.shutdown()
 
 
 @pytest.fixture

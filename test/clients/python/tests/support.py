@@ -5,7 +5,9 @@ import contextlib
 import functools
 import inspect
 import os
-import tempfile
+import socket
+import socketserver
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -89,11 +91,11 @@ class Client:
         self.opened.append(await done(kind.connect(**{"host": HOST} | options)))
         return self.opened[-1]
 
-    async def pool(self, size=2, autocommit=False, **options):
+    async def pool(self, size=2, autocommit=False, host=HOST, **options):
         kind = psycopg_pool.AsyncConnectionPool if self.is_async else psycopg_pool.ConnectionPool
         self.opened.append(
             kind(
-                kwargs={"host": HOST, "autocommit": autocommit},
+                kwargs={"host": host, "autocommit": autocommit},
                 min_size=size,
                 open=False,
                 **options,
@@ -102,7 +104,7 @@ class Client:
         await done(self.opened[-1].open(wait=True))
         return self.opened[-1]
 
-    def engine(self, driver, size=1, **options):
+    def engine(self, driver, size=1, host=HOST, **options):
         """`driver` is "psycopg", or "other": psycopg2 or asyncpg."""
         if driver == "other":
             driver = "asyncpg" if self.is_async else "psycopg2"
@@ -111,7 +113,7 @@ class Client:
         unprepared = {"prepare_threshold": None} if pooled else {}
         engine = (create_async_engine if self.is_async else create_engine)(
             f"postgresql+{driver}://",
-            connect_args={"host": HOST} | unprepared,
+            connect_args={"host": host} | unprepared,
             **{"pool_size": size, "max_overflow": 0} | options,
         )
         self.opened.append(SimpleNamespace(close=engine.dispose))
@@ -182,13 +184,31 @@ def until(condition):
     blocking(Client(False, None).until)(condition)
 
 
-@contextlib.contextmanager
-def round_trips(conn):
-    """Gives a list, which afterwards has an item for each time that the server was waited for."""
-    found = []
-    with tempfile.TemporaryFile("w+", errors="replace") as trace:
-        conn.pgconn.trace(os.dup(trace.fileno()))
-        yield found
-        conn.pgconn.untrace()
-        trace.seek(0)
-        found += [line for line in trace if "\tReadyForQuery\t" in line]
+class Relay(socketserver.ThreadingUnixStreamServer):
+    """Stands between clients and the server, on a Unix socket of its own in the folder `host`.
+
+    It counts each ReadyForQuery, the message with which the server ends a round trip.
+    """
+
+    daemon_threads = True
+    round_trips = 0
+
+    def __init__(self, host):
+        self.host, name = host, f".s.PGSQL.{os.environ['PGPORT']}"
+        self.target = f"{HOST}/{name}"
+        super().__init__(f"{host}/{name}", None)
+
+    def finish_request(self, client, _):
+        def forward():
+            with contextlib.suppress(OSError):
+                while data := client.recv(65536):
+                    server.sendall(data)
+                server.shutdown(socket.SHUT_WR)
+
+        with socket.socket(socket.AF_UNIX) as server, contextlib.suppress(OSError):
+            server.connect(self.target)
+            threading.Thread(target=forward, daemon=True).start()
+            with server.makefile("rb") as replies:
+                while header := replies.read(5):
+                    self.round_trips += header.startswith(b"Z")
+                    client.sendall(header + replies.read(int.from_bytes(header[1:], "big") - 4))

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import django
 import pytest
 from django.conf import settings
-from support import HOST, Declined, round_trips, until
+from support import HOST, Declined, until
 
 settings.configure(
     ALLOWED_HOSTS=["testserver"],
@@ -534,14 +534,27 @@ def test_a_refusal_inside_a_tests_transaction_is_stored_without_its_writes(site,
     assert site.committed == []
 
 
-@pytest.mark.current
-def test_a_request_takes_two_round_trips_more_than_its_statements(site):
-    site.serve(site.protect()(lambda _: JsonResponse(site.pay())))
-    site.post(headers={"Idempotency-Key": "warm"})
-    for expected in (3, 2):
-        with round_trips(connection.connection) as trips:
-            site.post()
-        assert len(trips) == expected
+@pytest.mark.direct
+def test_round_trips(site, relay, monkeypatch):
+    """They are those of an unprotected request, a new key and its replay."""
+
+    def view(_):
+        return JsonResponse(site.pay())
+
+    def post(view, key):
+        site.serve(view)
+        before = relay.round_trips
+        assert site.post(headers={"Idempotency-Key": key}).status_code == 200
+        return relay.round_trips - before
+
+    connection.close()
+    monkeypatch.setitem(connection.settings_dict, "HOST", relay.host)
+    protected = site.protect()(view)
+    post(protected, "first")
+    counts = post(view, ""), post(protected, "k"), post(protected, "k")
+    connection.close()
+    expected = (7, 4) if connection.Database.__name__ == "psycopg2" else (3, 2)
+    assert counts == (3 if connection.settings_dict["ATOMIC_REQUESTS"] else 1, *expected)
 
 
 @pytest.mark.parametrize("missing", [0, 10])

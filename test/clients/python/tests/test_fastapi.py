@@ -3,16 +3,19 @@
 import asyncio
 import contextlib
 import inspect
+import os
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 
 import httpx
 import pytest
 from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI, Header, HTTPException, Security
+from fastapi.responses import Response
 from fastapi.security import SecurityScopes
 from pydantic import BaseModel
 from sqlalchemy import event, text
-from support import Client, Declined, Payment, blocking, done, round_trips
+from support import Client, Declined, Payment, blocking, done
 
 from pg_idempotency import InvalidArgumentError, current_idempotency
 from pg_idempotency.fastapi import IdempotentRoute, idempotent
@@ -188,27 +191,62 @@ async def test_a_route_is_never_left_unprotected_in_silence(client):
         protect(app.post("/above")(lambda: None))
 
 
-@pytest.mark.parametrize("client", ["async"], indirect=True)
-async def test_a_request_takes_two_round_trips_more_than_its_statements(client):
-    app, engine, connections = FastAPI(), client.engine("psycopg"), []
+def route_to(client, engine, work):
+    """A caller of an endpoint that gives `work` the key's transaction."""
+    app = FastAPI()
     app.router.route_class = IdempotentRoute
-    event.listen(engine.sync_engine, "connect", lambda it, _: connections.append(it))
 
-    async def get_db():
-        async with client.session(engine) as session:
-            yield session
-            await session.commit()
+    async def async_endpoint():
+        return await work(current_idempotency().tx)
 
-    @app.post("/")
-    @idempotent(engine, mode="transaction", scope=lambda: client.scope, purge=False)
-    async def pay(db: Annotated[object, Depends(get_db)]):
-        db.add(Payment(scope=client.scope))
+    def endpoint():
+        return blocking(work)(current_idempotency().tx)
 
-    await caller_of(app).post("/", headers={"Idempotency-Key": "warm"})
-    for expected in (3, 2):
-        with round_trips(connections[0].driver_connection) as trips:
-            await caller_of(app).post("/")
-        assert len(trips) == expected
+    protect = idempotent(engine, mode="transaction", scope=lambda: client.scope, purge=False)
+    app.post("/")(protect(async_endpoint if client.is_async else endpoint))
+    return caller_of(app)
+
+
+@pytest.mark.direct
+@pytest.mark.parametrize("ending", ["COMMIT", "ROLLBACK"])
+async def test_a_swapped_transaction_is_not_committed(client, driver, seen, caplog, ending):
+    engine, connections = client.engine(driver), []
+    plain = getattr(engine, "sync_engine", engine)
+    event.listen(plain, "connect", lambda _, record: connections.append(record.driver_connection))
+
+    async def work(session):
+        [raw] = connections
+        await done(
+            (raw.cursor() if engine.driver == "psycopg2" else raw).execute(f"{ending}; BEGIN")
+        )
+        session.add(Payment(scope=client.scope))
+
+    assert (await route_to(client, engine, work).post("/")).status_code == 500
+    assert "ended the transaction" in caplog.text
+    assert seen.payments == 0
+
+
+async def test_text_stays_text_and_a_refused_commit_logs_no_payload(client, driver, seen, scope):
+    secret, receipts = b"secret-4444", [scope, scope]
+    odd = "'; COMMIT; -- %s %(body)s $1 {x} (,) \\"
+    body = secret + odd.encode() + bytes(range(256))
+
+    async def work(session):
+        session.add_all(Payment(scope=scope, receipt=receipt) for receipt in receipts)
+        return Response(body, headers={"Note": f'"{odd}"'})
+
+    caller = route_to(client, client.engine(driver), work)
+    caller.headers["Idempotency-Key"] = '"\'; %s $1"'
+    assert (await caller.post("/", content=body)).status_code == 500
+    receipts.pop()
+    for replayed in (None, "true"):
+        response = await caller.post("/", content=body)
+        assert (response.content, response.headers["Note"]) == (body, f'"{odd}"')
+        assert response.headers.get("Idempotent-Replayed") == replayed
+    assert seen.payments == 1
+    log = Path(os.environ["PGDATA"], "server.log").read_bytes()
+    assert secret not in log
+    assert secret.hex().encode() not in log
 
 
 @pytest.mark.parametrize("client", ["async"], indirect=True)

@@ -1,12 +1,16 @@
 """The rules for transactions, through SQLAlchemy."""
 
 import contextlib
+import contextvars
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 from psycopg import IsolationLevel
+from psycopg2.extensions import QuotedString
 from sqlalchemy import event, exc, text
-from support import Declined, Payment, done, never
+from support import PAY, Declined, Payment, done, never
 
 from pg_idempotency import (
     ConnectionLostError,
@@ -198,4 +202,84 @@ async def test_a_lease_is_renewed_beside_a_full_pool(client, open_db, seen, kind
         await done(busy.close() if kind == "engine" else busy.rollback())
 
     await client.once_external(db, lease=timedelta(milliseconds=150), work=work)
+    assert seen.state == (0, "completed")
+
+
+async def test_the_work_can_stream_rows(client, open_db, seen, pay):
+    async def work(session):
+        pay(session)
+        await done(session.flush())
+        query = text("SELECT 1 FROM payments LIMIT 1 FOR UPDATE")
+        stream = session.stream if client.is_async else session.execute
+        result = await done(stream(query, execution_options={"stream_results": True}))
+        assert await done(result.all()) == [(1,)]
+        if failures:
+            raise failures.pop()
+
+    engine, failures = await open_db("engine"), [Declined]
+    with pytest.raises(Declined):
+        await client.once(engine, work=work)
+    assert seen.state == (0, None)
+    await client.once(engine, work=work)
+    assert seen.state == (1, "completed")
+
+
+@pytest.mark.parametrize(("client", "driver"), [("blocking", "other")], indirect=True)
+@pytest.mark.parametrize("level", [None, "AUTOCOMMIT", "SERIALIZABLE"])
+@pytest.mark.parametrize("use", ["nothing", "an unused named cursor", "a large object"])
+async def test_psycopg2_ends_the_transaction_whoever_began_it(client, open_db, seen, level, use):
+    engine, failures = await open_db("engine", isolation_level=level), [Declined]
+
+    def work(_):
+        conn = engine.raw_connection()
+        cursor = conn.cursor()
+        cursor.execute(
+            PAY + " RETURNING current_setting('transaction_isolation')", [client.scope, None]
+        )
+        assert (cursor.fetchone() == ("serializable",)) == (level == "SERIALIZABLE")
+        conn.commit()
+        if use == "an unused named cursor":
+            conn.cursor("unused")
+        elif use == "a large object":
+            conn.lobject().unlink()
+        if failures:
+            raise failures.pop()
+
+    def state():
+        with contextlib.closing(engine.raw_connection()) as conn:
+            return conn.autocommit, conn.get_transaction_status(), conn.get_backend_pid()
+
+    before = state()
+    with pytest.raises(Declined):
+        await client.once(engine, work=work)
+    assert (seen.state, state()) == ((0, None), before)
+    await client.once(engine, work=work)
+    assert (seen.state, state()) == ((1, "completed"), before)
+
+
+@pytest.mark.parametrize(("client", "driver"), [("blocking", "other")], indirect=True)
+async def test_a_threads_statement_does_not_follow_the_rollback(client, open_db, seen):
+    engine, sending, ended = await open_db("engine"), threading.Event(), threading.Event()
+    held = []
+
+    class Slow:
+        """A value that holds its statement up, after the package has let that through."""
+
+        def __conform__(self, _):
+            sending.set()
+            ended.wait(0.2)
+            return QuotedString(client.scope)
+
+    def work(_):
+        held.append(engine.raw_connection())
+        cursor = held[0].cursor()
+        threads.submit(contextvars.copy_context().run, cursor.execute, PAY, [Slow(), None])
+        assert sending.wait(60)
+        raise Declined
+
+    with ThreadPoolExecutor() as threads:
+        with pytest.raises(Declined):
+            await client.once(engine, work=work)
+        ended.set()
+    await client.once(engine, work=lambda _: None)
     assert seen.state == (0, "completed")

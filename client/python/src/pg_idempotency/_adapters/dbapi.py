@@ -1,27 +1,25 @@
-"""The drivers that take one statement at a time: psycopg 2, and asyncpg under SQLAlchemy."""
+"""The drivers that have no pipeline: psycopg 2, and asyncpg under SQLAlchemy."""
 
+import functools
 import os
 import socket
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from .._sources import CONNECT_TIMEOUT, Driver, State
-from .._statements import Query, Row
+from .._statements import Query, Row, Statement
 
 #: Calls a function that uses a DB-API connection.  An async driver's needs a greenlet.
 Bridge = Callable[[Callable[[], Any]], Awaitable[Any]]
 
-_STATES: dict[int, State] = {0: "idle", 1: "open", 2: "open", 3: "failed"}
+#: By libpq's transaction status.
+STATES: dict[int, State] = {0: "idle", 1: "open", 2: "open", 3: "failed"}
 _PAYLOADS = ("payload", "payloads", "request", "target", "headers", "body", "result", "checkpoint")
 
 
 async def directly(function: Callable[[], Any]) -> Any:
     return function()
-
-
-def libpq_state(raw: Any) -> State:
-    return "closed" if raw.closed else _STATES.get(raw.info.transaction_status, "closed")
 
 
 def hang_up(raw: Any) -> None:
@@ -30,95 +28,118 @@ def hang_up(raw: Any) -> None:
         duplicate.shutdown(socket.SHUT_RDWR)
 
 
-class _DbApi(Driver):
-    """The driver sends BEGIN, so that it knows of the transaction, as its cursors need."""
-
-    def __init__(self, dbapi: Any, raw: Any, bridge: Bridge) -> None:
-        self.dbapi = dbapi
-        self.raw = raw
-        self.bridge = bridge
-        self.autocommit = dbapi.autocommit
-        self.changed = False
-
-    async def prepare(self, isolation: str | None, single: bool) -> list[str]:
-        if self.state() == "idle" and self.dbapi.autocommit:
-            self._set_autocommit(False)
-            self.changed = True
-        return [f"SET TRANSACTION ISOLATION LEVEL {isolation}" if isolation else ""]
-
-    async def restore(self) -> None:
-        if self.changed:
-            self._set_autocommit(True)
-
-    def _set_autocommit(self, value: bool) -> None:
-        self.dbapi.autocommit = value
-
-    async def send(self, statements: Sequence[str | Query]) -> list[Row]:
-        rows: list[Row] = await self.bridge(lambda: self._send(statements))
-        return rows
-
-    def _send(self, statements: Sequence[str | Query]) -> list[Row]:
-        rows = []
-        cursor = self._cursor()
-        for statement in self._merge(statements):
-            if isinstance(statement, tuple):
-                cursor.execute(*statement)
-                rows = [tuple(row) for row in cursor.fetchall()]
-            elif statement in ("COMMIT", "ROLLBACK"):
-                getattr(self.dbapi, statement.lower())()
-            elif statement:
-                cursor.execute(statement)
-        cursor.close()
-        return rows
-
-    def _cursor(self) -> Any:
-        return self.dbapi.cursor()
-
-    def _merge(self, statements: Sequence[str | Query]) -> list[str | tuple[str, Any]]:
-        raise NotImplementedError
+def _setting(isolation: str | None) -> str:
+    """It is never left out, as a `single` statement too needs its COMMIT."""
+    return f"SET TRANSACTION ISOLATION LEVEL {isolation}" if isolation else ""
 
 
-def _without_payloads(query: Query) -> Iterator[tuple[str, dict[str, Any]]]:
+def _without_payloads(query: Query) -> tuple[str | None, dict[str, Any], dict[str, Any]]:
     """psycopg 2 writes values into a statement, and the server logs a statement that fails.
 
     So payloads go ahead, into settings that end with the transaction, by a query that refuses none.
+    Returns that query, its values, and the values for the query that was given.
     """
     from psycopg2.extensions import AsIs  # type: ignore[import-untyped]
 
     values = dict(zip(query.statement.types, query.parameters, strict=True))
-    if ahead := {name: values[name] for name in _PAYLOADS if values.get(name) is not None}:
-        setting = "pg_catalog.set_config('pg_idempotency.{0}', %({0})s::text, true) IS NULL"
-        yield "SELECT " + ", ".join(map(setting.format, ahead)), ahead
+    ahead = {name: values[name] for name in _PAYLOADS if values.get(name) is not None}
     for name in ahead:
         values[name] = AsIs(f"pg_catalog.current_setting('pg_idempotency.{name}')")
-    yield query.statement.named, values
+    setting = "pg_catalog.set_config('pg_idempotency.{0}', %({0})s::text, true) IS NULL"
+    return "SELECT " + ", ".join(map(setting.format, ahead)) if ahead else None, ahead, values
 
 
-class Psycopg2(_DbApi):
-    def __init__(self, raw: Any) -> None:
-        super().__init__(raw, raw, directly)
+@functools.cache
+def _in_halves(statement: Statement) -> tuple[str, str]:
+    """One query that keeps the statement's row in a setting, and one that answers with it."""
+    keep = "pg_catalog.set_config('pg_idempotency.row', it::text, true) IS NULL"
+    kept = f"CAST(pg_catalog.current_setting('pg_idempotency.row') AS {statement.row_type})"
+    return Statement(keep, f"{statement.source} it").named, Statement(statement.columns, kept).named
+
+
+class Psycopg2(Driver):
+    """It sends several statements in one string, and returns the rows of the last.
+
+    Its own BEGIN and COMMIT take a round trip each.  So we send them ourselves, in autocommit,
+    if the connection is `watched`: the work reaches it only through a joined connection.
+    """
+
+    def __init__(self, raw: Any, watched: bool = False) -> None:
+        self.raw = raw
+        self.watched = watched
+        self.autocommit = raw.autocommit
 
     def state(self) -> State:
-        return libpq_state(self.raw)
+        raw = self.raw
+        return "closed" if raw.closed else STATES.get(raw.info.transaction_status, "closed")
 
-    def _cursor(self) -> Any:
-        from psycopg2.extensions import cursor
+    async def prepare(self, isolation: str | None, single: bool) -> list[str]:
+        raw, ours = self.raw, False
+        if self.state() == "idle":
+            # With any of these, leaving autocommit would reset a setting of the session's.
+            modes = raw.isolation_level, raw.readonly, raw.deferrable
+            ours = self.watched and modes == (None, None, None)
+            if raw.autocommit != ours:
+                raw.autocommit = ours
+        return ["BEGIN" if ours else "", _setting(isolation)]
 
-        return self.raw.cursor(cursor_factory=cursor)
+    def hand_over(self) -> None:
+        """Lets psycopg 2 know of our transaction, as named cursors and large objects need.
 
-    def _merge(self, statements: Sequence[str | Query]) -> list[str | tuple[str, Any]]:
-        """It returns the rows of a string's last statement, so commands can go before a query."""
-        merged: list[Any] = []
+        It sends a BEGIN before its next statement, to which the server answers with a warning.
+        """
+        if self.raw.autocommit and self.state() == "open":
+            self.raw.autocommit = False
+
+    async def restore(self) -> None:
+        if self.raw.autocommit != self.autocommit:
+            self.raw.autocommit = self.autocommit
+
+    async def send(self, statements: Sequence[str | Query]) -> list[Row]:
+        from psycopg2.extensions import STATUS_READY, cursor
+
+        raw = self.raw
+        # commit() and rollback() do nothing to a transaction that psycopg 2 has not begun.
+        ours = raw.status == STATUS_READY and (
+            self.state() in ("open", "failed") or statements[0] == "BEGIN"
+        )
+        if ours and not raw.autocommit:
+            raw.autocommit = True
+        with raw.cursor(cursor_factory=cursor) as sender:
+            return self._send(sender, statements, ours)
+
+    def _send(self, cursor: Any, statements: Sequence[str | Query], ours: bool) -> list[Row]:
+        unsent: list[bytes] = []
+        rows: list[Row] = []
+        answer = None
+
+        def flush(sql: str | None = None, values: object = None) -> Any:
+            if sql:
+                unsent.append(cursor.mogrify(sql, values))
+            if unsent:
+                cursor.execute(b"\n;".join(unsent))
+                unsent.clear()
+            return cursor
+
         for it in statements:
             if isinstance(it, Query):
-                for sql, values in _without_payloads(it):
-                    commands = ""
-                    while merged and isinstance(merged[-1], str):
-                        commands = f"{merged.pop()};{commands}"
-                    merged.append((commands + sql, values))
-            else:
-                merged.append(it)
-        return merged
+                ahead, payloads, values = _without_payloads(it)
+                if ahead:
+                    flush(ahead, payloads)
+                if it.statement.row_type:
+                    sql, answer = _in_halves(it.statement)
+                    unsent.append(cursor.mogrify(sql, values))
+                elif it.statement.columns:
+                    rows = flush(it.statement.named, values).fetchall()
+                else:
+                    unsent.append(cursor.mogrify(it.statement.named, values))
+            elif it in ("COMMIT", "ROLLBACK") and not ours:
+                flush()
+                getattr(self.raw, it.lower())()
+            elif it:
+                unsent.append(cursor.mogrify(it))
+        flush(answer)
+        return cursor.fetchall() if answer else rows
 
     async def interrupt(self) -> None:
         # A server that waits for a lock would not notice that we have gone.
@@ -130,21 +151,49 @@ class Psycopg2(_DbApi):
         self.raw.close()
 
 
-class Asyncpg(_DbApi):
+class Asyncpg(Driver):
+    """A statement with parameters goes alone.  The driver sends BEGIN, as its cursors need."""
+
+    def __init__(self, dbapi: Any, raw: Any, bridge: Bridge) -> None:
+        self.dbapi = dbapi
+        self.raw = raw
+        self.bridge = bridge
+        self.autocommit = dbapi.autocommit
+        self.changed = False
+
     def state(self) -> State:
         """asyncpg does not tell a failed transaction from a good one."""
         if self.raw.is_closed():
             return "closed"
         return "open" if self.raw.is_in_transaction() else "idle"
 
-    def _set_autocommit(self, value: bool) -> None:
-        self.dbapi.set_isolation_level("autocommit" if value else None)
+    async def prepare(self, isolation: str | None, single: bool) -> list[str]:
+        if self.state() == "idle" and self.dbapi.autocommit:
+            self.dbapi.set_isolation_level(None)
+            self.changed = True
+        return [_setting(isolation)]
 
-    def _merge(self, statements: Sequence[str | Query]) -> list[str | tuple[str, Any]]:
-        return [
-            (it.statement.numbered, it.parameters) if isinstance(it, Query) else it
-            for it in statements
-        ]
+    async def restore(self) -> None:
+        if self.changed:
+            self.dbapi.set_isolation_level("autocommit")
+
+    async def send(self, statements: Sequence[str | Query]) -> list[Row]:
+        rows: list[Row] = await self.bridge(lambda: self._send(statements))
+        return rows
+
+    def _send(self, statements: Sequence[str | Query]) -> list[Row]:
+        rows = []
+        cursor = self.dbapi.cursor()
+        for it in statements:
+            if isinstance(it, Query):
+                cursor.execute(it.statement.numbered, it.parameters)
+                rows = [tuple(row) for row in cursor.fetchall()]
+            elif it in ("COMMIT", "ROLLBACK"):
+                getattr(self.dbapi, it.lower())()
+            elif it:
+                cursor.execute(it)
+        cursor.close()
+        return rows
 
     async def interrupt(self) -> None:
         with suppress(Exception):

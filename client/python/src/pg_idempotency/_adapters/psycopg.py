@@ -13,7 +13,7 @@ from .._context import Borrower, Context, context_of
 from .._errors import NO_SUCH_STATEMENT, TransactionStateError, sqlstate_of
 from .._sources import CONNECT_TIMEOUT, Connection, Driver, Source, State, no_connection
 from .._statements import Query, Row, Statement
-from .dbapi import hang_up, libpq_state
+from .dbapi import STATES, hang_up
 from .joined import AsyncJoinedConnection, JoinedConnection, borrower_of, patching
 
 # A pooler gives its clients process ids of its own making.
@@ -69,11 +69,11 @@ class Psycopg(Driver):
         self.threshold = raw.prepare_threshold
 
     def state(self) -> State:
-        return libpq_state(self.raw)
+        return STATES.get(self.raw.pgconn.transaction_status, "closed")
 
     async def prepare(self, isolation: str | None, single: bool) -> list[str]:
         raw, facts = self.raw, self.facts
-        if raw.info.pipeline_status:
+        if raw.pgconn.pipeline_status:
             raise TransactionStateError("the connection is in a pipeline")
         idle = self.state() == "idle"
         if idle:
@@ -130,13 +130,15 @@ class Psycopg(Driver):
 
     async def _execute(self, statements: Sequence[str | Query]) -> Any:
         kind: Any = psycopg.AsyncRawCursor if self.is_async else psycopg.RawCursor
-        answering = None
+        # In a pipeline a cursor keeps only its last result, so the answer has one to itself.
+        cursor, answering = kind(self.raw, row_factory=tuple_row), None
+        prepare = None if self.facts.direct else False
         for it in statements:
-            cursor = kind(self.raw, row_factory=tuple_row)
             if isinstance(it, Query):
-                prepare = None if self.facts.direct else False
-                sql, answering = it.statement.numbered, cursor
-                await resolve(cursor.execute(sql, it.parameters, prepare=prepare, binary=True))
+                if it.statement.columns:
+                    answering = kind(self.raw, row_factory=tuple_row)
+                sql, sender = it.statement.numbered, answering or cursor
+                await resolve(sender.execute(sql, it.parameters, prepare=prepare, binary=True))
             else:
                 await resolve(cursor.execute(it, prepare=False))
         return answering
@@ -203,7 +205,7 @@ class _ConnectionSource(Source):
         return (_Connection if self.is_spare else _CallersConnection)(Psycopg(self.db))
 
     def has_idle(self) -> bool:
-        return libpq_state(self.db) == "idle"
+        return STATES.get(self.db.pgconn.transaction_status) == "idle"
 
     def home(self) -> tuple[dict[Hashable, Any], Hashable]:
         """A program that connects for each job must not purge for each job."""

@@ -45,7 +45,7 @@ def _driver(engine: Engine, pooled: Any, watched: bool = True) -> Driver:
 
         return Psycopg(raw, watched)
     if engine.dialect.driver == "psycopg2":
-        return Psycopg2(raw)
+        return Psycopg2(raw, watched)
     return Asyncpg(pooled.dbapi_connection, raw, _in_greenlet)
 
 
@@ -64,6 +64,20 @@ class _Joined(JoinedConnection):
         if own := self.borrower.own:
             cast(_Connection, own).invalidate()
         self.close()
+
+    def cursor(self, *args: Any, **kwargs: Any) -> Any:
+        if any(args[:1]) or kwargs.get("name"):
+            self._hand_over()
+        return super().cursor(*args, **kwargs)
+
+    def lobject(self, *args: Any, **kwargs: Any) -> Any:
+        self._hand_over()
+        return self.target().lobject(*args, **kwargs)
+
+    def _hand_over(self) -> None:
+        transaction = self.borrower.context.transaction
+        if transaction and transaction.working and isinstance(transaction.driver, Psycopg2):
+            transaction.driver.hand_over()
 
     def set_autocommit(self, value: bool) -> None:
         self.autocommit = value

@@ -37,7 +37,11 @@ _HTTP_BEGIN = """idempotency.http_begin({scope:text}, {key_header:text}, {method
     {target:text}, {content_type:text}, {request:bytea}, {operation:text}, {ignore:text[]},
     {ttl:interval}, {lease:interval}, {wait:interval}, {takeover:bool}, {subject:text},
     {token:uuid}, {documentation_url:text})"""
-_BEGIN = Statement(_COLUMNS, _HTTP_BEGIN)
+_BEGIN = Statement(
+    _COLUMNS + ", CASE WHEN token IS NOT NULL THEN pg_catalog.pg_current_xact_id()::text END",
+    _HTTP_BEGIN,
+    "idempotency.http_answer",
+)
 _BEGIN_EXTERNAL = Statement(
     _COLUMNS
     + """, attempt, checkpoint::text, derived_key::text,
@@ -45,10 +49,17 @@ _BEGIN_EXTERNAL = Statement(
              idempotency.http_lease({method:text}, {target:text}, {operation:text})) END""",
     _HTTP_BEGIN,
 )
-_FINISH = Statement(
-    "*",
-    """idempotency.http_finish({scope:text}, {key:text}, {token:uuid}, {mode:text}, {status:int},
-        {headers:jsonb}, {body:bytea}, {override:text}, {started:bool})""",
+_HTTP_FINISH = """idempotency.http_finish({scope:text}, {key:text}, {token:uuid}, {mode:text},
+    {status:int}, {headers:jsonb}, {body:bytea}, {override:text}, {started:bool})"""
+_FINISH = Statement("*", _HTTP_FINISH)
+# In any transaction but the claim's it has a wrong token, and so fails before the COMMIT.
+_STORE = Statement(
+    "",
+    _HTTP_FINISH.replace(
+        "{token:uuid}",
+        """CASE pg_catalog.pg_current_xact_id()::text WHEN {xid:text} THEN {token:uuid}
+           ELSE pg_catalog.gen_random_uuid() END""",
+    ),
 )
 
 
@@ -181,6 +192,7 @@ class Exchange:
         transaction.hold()
         self._watch(transaction)
         [row] = await transaction.begin(query)
+        self.values["xid"] = row[7]
         # Unlike a rollback, a commit leaves psycopg its prepared statements.
         if row[2] is None and not dirty:
             await transaction.commit(writes=False)
@@ -242,17 +254,21 @@ class Exchange:
             said.add("withhold")
         final = reply.status < 500 and "release" not in said
         keep = final and (reply.status < 400 or "keep" in said)
-        query = self._finishing(reply.status, headers, None if "withhold" in said else reply.body)
+        # A response below 400 is always stored, so COMMIT can go with it.
+        surely = keep and reply.status < 400
+        checks = surely and not self.external
+        body = None if "withhold" in said else reply.body
+        query = self._finishing(reply.status, headers, body, _STORE if checks else _FINISH)
 
         if transaction and (keep or not self.external):
             await transaction.end_work(keep)
             # Writes that are older than the claim can be undone only together with it.
             if keep or (final and not transaction.dirty):
-                surely = keep and reply.status < 300
-                [[verdict]] = await transaction.finish(query, keep=keep, commit=surely)
-                if verdict == "stored" and not surely:
+                rows = await transaction.finish(query, keep=keep, commit=surely, checks=checks)
+                if surely:
+                    return
+                if rows == [("stored",)]:
                     await transaction.commit(keep=keep)
-                if verdict == "stored":
                     return
         if self.lease:
             await self.lease.settle(query)
@@ -262,12 +278,14 @@ class Exchange:
             self.said.add("release")
         return self.said
 
-    def _finishing(self, status: int, headers: str, body: bytes | None) -> Query:
+    def _finishing(
+        self, status: int, headers: str, body: bytes | None, statement: Statement = _FINISH
+    ) -> Query:
         said = self._said()
         override = "release" if "release" in said else "+".join(sorted(said)) or None
         started = bool(self.lease and self.lease.started)
         answer = {"status": status, "headers": headers, "body": body, "started": started}
-        return _FINISH.bind(
+        return statement.bind(
             self.values | answer | {"mode": self.options.mode, "override": override}
         )
 
