@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import io
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -226,7 +227,7 @@ async def test_the_work_can_stream_rows(client, open_db, seen, pay):
 
 @pytest.mark.parametrize(("client", "driver"), [("blocking", "other")], indirect=True)
 @pytest.mark.parametrize("level", [None, "AUTOCOMMIT", "SERIALIZABLE"])
-@pytest.mark.parametrize("use", ["nothing", "an unused named cursor", "a large object"])
+@pytest.mark.parametrize("use", ["nothing", "a named cursor that sends nothing", "a large object"])
 async def test_psycopg2_ends_the_transaction_whoever_began_it(client, open_db, seen, level, use):
     engine, failures = await open_db("engine", isolation_level=level), [Declined]
 
@@ -238,8 +239,9 @@ async def test_psycopg2_ends_the_transaction_whoever_began_it(client, open_db, s
         )
         assert (cursor.fetchone() == ("serializable",)) == (level == "SERIALIZABLE")
         conn.commit()
-        if use == "an unused named cursor":
-            conn.cursor("unused")
+        if use == "a named cursor that sends nothing":
+            with pytest.raises(IndexError):
+                conn.cursor("unused").execute("SELECT %s, %s", [1])
         elif use == "a large object":
             conn.lobject().unlink()
         if failures:
@@ -282,4 +284,68 @@ async def test_a_threads_statement_does_not_follow_the_rollback(client, open_db,
             await client.once(engine, work=work)
         ended.set()
     await client.once(engine, work=lambda _: None)
+    assert seen.state == (0, "completed")
+
+
+async def test_a_rollback_in_the_work_is_not_skipped_as_in_autocommit(client, open_db, seen, pay):
+    engine = await open_db("engine", skip_autocommit_rollback=True)
+
+    async def work(session):
+        pay(session)
+        await done(session.flush())
+        await done(session.rollback())
+        pay(session)
+
+    await client.once(engine, work=work)
+    assert seen.state == (1, "completed")
+
+
+@pytest.mark.filterwarnings("ignore:transaction already deassociated")
+async def test_a_rollback_of_the_callers_connection_in_external_work(client, open_db, seen):
+    engine = await open_db("engine")
+    insert = text("INSERT INTO payments (scope) VALUES (:scope)").bindparams(scope=client.scope)
+
+    async def external(_):
+        async with client.within(engine.connect()) as conn:
+
+            async def work(_):
+                await done(conn.execute(insert))
+                await done(conn.rollback())
+                await done(conn.execute(insert))
+
+            with pytest.raises(TransactionEndedError):
+                await client.once(conn, work=work)
+
+    await client.once_external(engine, key="external", work=external)
+    assert seen.state == (0, None)
+
+
+@pytest.mark.parametrize(("client", "driver"), [("blocking", "other")], indirect=True)
+async def test_psycopg2_rolls_back_a_copy_and_a_large_object(client, open_db, seen):
+    engine, objects = await open_db("engine"), []
+
+    def work(_):
+        with contextlib.closing(engine.raw_connection()) as conn:
+            rows = io.StringIO(client.scope)
+            conn.cursor().copy_from(file=rows, table="payments", columns=["scope"])
+            conn.rollback()
+            objects.append(conn.lobject().oid)
+            conn.rollback()
+
+    await client.once(engine, work=work)
+    kept = seen.value("SELECT count(*) FROM pg_largeobject_metadata WHERE oid = %s", *objects)
+    assert (seen.state, kept) == ((0, "completed"), 0)
+
+
+@pytest.mark.parametrize(("client", "driver"), [("blocking", "other")], indirect=True)
+async def test_a_named_cursor_of_psycopg2_outlasts_a_nested_call(client, open_db, seen):
+    engine = await open_db("engine")
+
+    async def work(_):
+        with contextlib.closing(engine.raw_connection()) as conn, conn.cursor("rows") as cursor:
+            await client.once(engine, key="nested", work=lambda _: None)
+            cursor.execute("SELECT 1")
+            assert cursor.fetchall() == [(1,)]
+
+    await client.once(engine, work=work)
     assert seen.state == (0, "completed")

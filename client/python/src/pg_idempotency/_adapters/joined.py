@@ -15,8 +15,10 @@ from .._sources import source_of as source_of_any
 #: Is held while a pool is taught to join, which must happen once.
 patching = threading.Lock()
 
+_COPIES = ("copy", "copy_expert", "copy_from", "copy_to")
 
-class _Proxy:
+
+class Proxy:
     """It has the attributes of its target, and passes for one in isinstance()."""
 
     borrower: Borrower
@@ -38,24 +40,25 @@ class _Proxy:
         return type(self.target())
 
 
-class _BaseCursor(_Proxy):
+class _BaseCursor(Proxy):
     cursor: Any
     dbapi: Any
 
     def target(self) -> Any:
         return self.cursor
 
-    async def guarded(self, method: str, sql: object, *args: Any, **kwargs: Any) -> Any:
+    async def guarded(self, method: str, *args: Any, **kwargs: Any) -> Any:
         if self.dbapi is not self.borrower.dbapi:
             raise TransactionStateError("this cursor is older than the key's transaction")
         execute = getattr(self.cursor, method)
-        result = await self.borrower.execute(sql, lambda: execute(sql, *args, **kwargs))
+        sql = args[0] if args else kwargs.get("query", kwargs.get("sql"))
+        result = await self.borrower.execute(sql, lambda: execute(*args, **kwargs))
         return self if result is self.cursor else result
 
 
 class Cursor(_BaseCursor):
     def __getattr__(self, name: str) -> Any:
-        if name in ("execute", "executemany", "callproc", "copy", "copy_expert", "stream"):
+        if name in ("execute", "executemany", "callproc", "stream") or name in _COPIES:
             return lambda *args, **kwargs: drive(self.guarded(name, *args, **kwargs))
         return getattr(self.cursor, name)
 
@@ -146,11 +149,16 @@ class _Block:
         return drive(self.__aexit__(kind, error, traceback))
 
 
-class _BaseConnection(_Proxy):
+class _BaseConnection(Proxy):
     cursor_class: type[_BaseCursor] = Cursor
 
     def target(self) -> Any:
         return self.borrower.dbapi
+
+    @property
+    def autocommit(self) -> Any:
+        """In the key's transaction it is the borrower's, as the driver's is ours to set."""
+        return self.target().autocommit if self.borrower.own else self.borrower.autocommit
 
     def __setattr__(self, name: str, value: Any) -> None:
         """The key's transaction has its settings already."""

@@ -13,13 +13,14 @@ from sqlalchemy import Engine, NullPool, QueuePool, event, exc
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, scoped_session
 
+from .._concurrency import drive
 from .._context import Borrower, Context, context_of, contexts, entered
 from .._errors import IdempotencyError, InvalidArgumentError, TransactionStateError
 from .._sources import Connection, Driver, Source, no_connection
 from .._transaction import STAYED
 from .._values import logger
 from .dbapi import Asyncpg, Bridge, Psycopg2, directly
-from .joined import JoinedConnection, borrower_of, patching
+from .joined import Cursor, JoinedConnection, borrower_of, patching
 
 _DRIVERS = ("psycopg", "psycopg2", "asyncpg")
 # Keys of Session.info.
@@ -49,9 +50,24 @@ def _driver(engine: Engine, pooled: Any, watched: bool = True) -> Driver:
     return Asyncpg(pooled.dbapi_connection, raw, _in_greenlet)
 
 
+def _hand_over(borrower: Borrower) -> None:
+    with borrower.context.turn:
+        transaction = borrower.context.transaction
+        if transaction and transaction.working and isinstance(transaction.driver, Psycopg2):
+            transaction.driver.hand_over()
+
+
+class _Cursor(Cursor):
+    async def guarded(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        if getattr(self.cursor, "name", None):
+            _hand_over(self.borrower)
+        return await super().guarded(method, *args, **kwargs)
+
+
 class _Joined(JoinedConnection):
     """Adds what SQLAlchemy's dialects call."""
 
+    cursor_class = _Cursor
     #: The session that is using it.
     session: Session | None = None
 
@@ -65,22 +81,12 @@ class _Joined(JoinedConnection):
             cast(_Connection, own).invalidate()
         self.close()
 
-    def cursor(self, *args: Any, **kwargs: Any) -> Any:
-        if any(args[:1]) or kwargs.get("name"):
-            self._hand_over()
-        return super().cursor(*args, **kwargs)
-
     def lobject(self, *args: Any, **kwargs: Any) -> Any:
-        self._hand_over()
-        return self.target().lobject(*args, **kwargs)
-
-    def _hand_over(self) -> None:
-        transaction = self.borrower.context.transaction
-        if transaction and transaction.working and isinstance(transaction.driver, Psycopg2):
-            transaction.driver.hand_over()
+        _hand_over(self.borrower)
+        return drive(self.borrower.execute(None, lambda: self.target().lobject(*args, **kwargs)))
 
     def set_autocommit(self, value: bool) -> None:
-        self.autocommit = value
+        self.__setattr__("autocommit", value)
 
     def set_isolation_level(self, level: object) -> None:
         if self.borrower.own:
@@ -307,6 +313,9 @@ class _Source(Source):
                 lent: Any = lender.own or lender.transaction.connection
                 held: Any = lent.share()
                 held.owned, held.lender = not in_callers, None if lender.own else lender
+                if lender.own:
+                    # The caller's statements, commits and rollbacks go straight to the driver.
+                    held.driver = _driver(self.engine, lent.pooled, self.is_pool)
             else:
                 held = _Connection(
                     self.engine, pooled, _driver(self.engine, pooled, self.is_pool), None
