@@ -591,3 +591,26 @@ def test_a_view_that_is_exempt_from_atomic_requests_stays_so(site):
     )
     site.serve(site.protect("external")(view))
     assert site.post().json() == [False]
+
+
+@pytest.mark.parametrize("binding", [False, True], ids=["client binds", "server binds"])
+@pytest.mark.parametrize("mode", ["transaction", "external"])
+def test_the_work_can_iterate_over_rows_that_it_locks(site, seen, monkeypatch, mode, binding):
+    def lock():
+        rows = Payment.objects.filter(scope=site.scope).select_for_update()
+        return len(list(rows.iterator(chunk_size=1)))
+
+    @site.protect(mode)
+    def view(request):
+        if mode == "external":
+            request.idempotency.begin()
+        site.pay()
+        first_time(connection, scope=site.scope, key="nested", work=site.pay, purge=False)
+        return JsonResponse([lock(), outside(lock)], safe=False)
+
+    monkeypatch.setitem(connection.settings_dict["OPTIONS"], "server_side_binding", binding)
+    site.serve(view)
+    assert site.post().json() == [2, 0]
+    assert seen.state == (2, "completed")
+    # Outside a transaction, a cursor needs WITH HOLD again.
+    assert len(list(Payment.objects.filter(scope=site.scope).iterator(chunk_size=1))) == 2

@@ -1,8 +1,8 @@
 """Django's connection, with an atomic block kept in step with the call's transaction."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connections, transaction
@@ -15,7 +15,7 @@ from .._sources import CONNECT_TIMEOUT, Connection, Driver, Source, no_connectio
 from .._statements import writes
 from .._transaction import ABORTED
 from .dbapi import Psycopg2
-from .joined import JoinedConnection
+from .joined import JoinedConnection, Proxy
 
 _by_database: dict[Hashable, Any] = {}
 
@@ -26,6 +26,43 @@ def _driver(db: Any) -> Driver:
     from .psycopg import Psycopg
 
     return Psycopg(db.connection)
+
+
+class _InTransaction(Proxy):
+    """The driver's connection, as Django expects it to look in an atomic block."""
+
+    autocommit = False
+
+    def target(self) -> Any:
+        return self.raw
+
+
+@contextmanager
+def _cursors_without_hold(db: Any) -> Iterator[None]:
+    """Django declares a cursor WITH HOLD if the driver is in autocommit, as it is for our BEGIN.
+
+    Such a cursor cannot lock rows, and outlives the commit.  psycopg 3 cannot leave autocommit
+    during a transaction, so Django is shown a stand-in while it makes a named cursor.
+    """
+    create, replaced = db.create_cursor, "create_cursor" in vars(db)
+
+    def create_cursor(name: str | None = None) -> Any:
+        raw = db.connection
+        if name:
+            db.connection = _InTransaction(raw=raw)
+        try:
+            return create(name)
+        finally:
+            db.connection = raw
+
+    db.create_cursor = create_cursor
+    try:
+        yield
+    finally:
+        if replaced:
+            db.create_cursor = create
+        else:
+            del db.create_cursor
 
 
 class Atomic(Connection):
@@ -51,6 +88,8 @@ class Atomic(Connection):
         if not self.owned:
             # So that the work's on_commit callbacks can be dropped without the caller's.
             self.work.enter_context(transaction.atomic(self.db.alias))
+        if self.owned and self.driver.raw.autocommit:
+            self.work.enter_context(_cursors_without_hold(self.db))
         for db in connections.all():
             guard = _watch if db is self.db else _refuse_write
             self.work.enter_context(db.execute_wrapper(functools.partial(guard, context)))
