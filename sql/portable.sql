@@ -2280,6 +2280,14 @@ BEGIN
     RETURN idempotency._canonical_source(payload::text, NULL);
 END $$;
 
+-- After 20 bytes, the binary form of an array has each element behind its length.
+-- The bits are those of version 8, and of RFC 9562's variant.
+CREATE OR REPLACE FUNCTION idempotency._derive_key(scope text, key text, step text) RETURNS uuid STABLE PARALLEL SAFE
+    RETURN encode(set_bit(set_bit(set_bit(set_bit(set_bit(set_bit(
+               substr(sha256(substr(array_send(
+                   ARRAY[convert_to(scope, 'UTF8'), convert_to(key, 'UTF8'), convert_to(step, 'UTF8')]), 21)), 1, 16),
+               55, 1), 54, 0), 53, 0), 52, 0), 71, 1), 70, 0), 'hex')::uuid;
+
 COMMENT ON FUNCTION idempotency._short_text IS 'internal: the text of a payload that has long numbers';
 COMMENT ON FUNCTION idempotency._canonical IS 'internal: the work of canonical_json()';
 
@@ -2305,20 +2313,12 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
     RETURNS uuid IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    digest bytea;
 BEGIN
     IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255
         AND octet_length(step) <= 255) IS NOT TRUE THEN
         PERFORM idempotency._check_key(scope, key), idempotency._check_text('step', step, 0);
     END IF;
-    digest := substr(sha256(int4send(length(convert_to(scope, 'UTF8'))) || convert_to(scope, 'UTF8')
-                            || int4send(length(convert_to(key, 'UTF8'))) || convert_to(key, 'UTF8')
-                            || int4send(length(convert_to(step, 'UTF8'))) || convert_to(step, 'UTF8')), 1, 16);
-
-    -- Version 8, and RFC 9562's variant.
-    RETURN encode(set_byte(set_byte(digest, 6, get_byte(digest, 6) & 15 | 128),
-                           8, get_byte(digest, 8) & 63 | 128), 'hex')::uuid;
+    RETURN idempotency._derive_key(scope, key, step);
 END $$;
 
 -- JSON text in canonical form.
@@ -2335,6 +2335,10 @@ END $$;
 --
 -- PL/pgSQL prepares an expression anew in each transaction that reaches it,
 -- which is most of the cost of a small payload.  Rare work stays behind an IF.
+
+-- IMMUTABLE so that the planner asks, and not each call.
+CREATE OR REPLACE FUNCTION idempotency._in_utf8() RETURNS boolean IMMUTABLE PARALLEL SAFE
+    RETURN getdatabaseencoding() = 'UTF8';
 
 CREATE OR REPLACE FUNCTION idempotency._slot(number integer, width integer) RETURNS text STABLE PARALLEL SAFE
     RETURN format('%%%*s$s', width, number);
@@ -2402,7 +2406,7 @@ BEGIN
                 CONTINUE pointers WHEN step !~ '^(0|[1-9][0-9]*)$';
             ELSE
                 step := replace(replace(step, '~1', '/'), '~0', '~');
-                IF getdatabaseencoding() <> 'UTF8' THEN
+                IF NOT idempotency._in_utf8() THEN
                     step := idempotency._to_ascii(convert_to(step, 'UTF8'));
                 END IF;
                 -- A name that is nowhere in the text gets a slot with no number.
@@ -2422,8 +2426,9 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._canonical_source(source text, ignore text[]) RETURNS text
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
-    width integer := length(octet_length(source)::text);
-    escaped boolean := strpos(source, E'\\') > 0;
+    escaped boolean := source LIKE E'%\\\\%';
+    width integer := 4;
+    has_marks boolean;
     parts text[];
     place integer;
     fillers text[];
@@ -2442,13 +2447,13 @@ BEGIN
     END IF;
 
     -- A tsvector sorts by bytes with no query, but its entries must be short and not empty.
-    IF octet_length(source) < 2000 AND getdatabaseencoding() = 'UTF8'
-       AND (octet_length(source) = length(source) OR source !~ $r$[\ue000-\uffff]$r$) THEN
-        fillers := ''::text || tsvector_to_array(array_to_tsvector(array_remove(parts, '')));
+    IF octet_length(source) < 2000 AND idempotency._in_utf8() AND source !~ $r$[\ue000-\uffff]$r$ THEN
+        fillers := '{""}' || tsvector_to_array(array_to_tsvector(array_remove(parts, '')));
         FOR i IN 2 .. cardinality(parts) BY 2 LOOP
             parts[i] := idempotency._slot(width_bucket(parts[i] COLLATE "C", fillers), width);
         END LOOP;
     ELSE
+        width := length(cardinality(parts)::text);
         fillers := '{""}';
         FOREACH place IN ARRAY idempotency._string_places(parts) LOOP
             IF parts[place] <> fillers[cardinality(fillers)] THEN
@@ -2461,7 +2466,8 @@ BEGIN
 
     -- If jsonb might write a number in another way, each but the plain integers
     -- gets a slot too.  Its marks say which quotes are to be dropped.
-    IF template ~ '[0-9][eE]|[.][0-9]*0[^0-9]|[.][0-9]*0$|[.]0{6}|[0-9]{22}' THEN
+    has_marks := template ~ '[0-9][eE]|[.][0-9]*0[^0-9]|[.][0-9]*0$|[.]0{6}|[0-9]{22}';
+    IF has_marks THEN
         parts := string_to_array(regexp_replace(template, '-*[0-9]+[.eE][-+eE0-9]+|-*[0-9]{22,}', E'#\\&#', 'g'), '#');
         FOR i IN 2 .. cardinality(parts) BY 2 LOOP
             fillers := array_append(fillers, idempotency._canonical_number(parts[i]::numeric));
@@ -2470,7 +2476,7 @@ BEGIN
         template := array_to_string(parts, '');
     END IF;
 
-    IF cardinality(ignore) > 0 THEN
+    IF ignore <> '{}' THEN
         template := idempotency._without(template::jsonb, fillers, width, ignore);
     ELSE
         template := template::jsonb;
@@ -2481,15 +2487,48 @@ BEGIN
             fillers[i] := left(substr(to_json(fillers[i])::text, 2), -1);
         END LOOP;
     END IF;
-    RETURN format(replace(replace(replace(template, ' ', ''), '"<', ''), '>"', ''), VARIADIC fillers);
+    IF has_marks THEN
+        template := replace(replace(template, '"<', ''), '>"', '');
+    END IF;
+    RETURN format(replace(template, ' ', ''), VARIADIC fillers);
 END $$;
 
+COMMENT ON FUNCTION idempotency._in_utf8 IS 'internal: whether the database is in UTF-8';
 COMMENT ON FUNCTION idempotency._slot IS 'internal: the place of a string in a template';
 COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
 COMMENT ON FUNCTION idempotency._sort_key IS 'internal: the sort key of a member name';
 COMMENT ON FUNCTION idempotency._string_places IS 'internal: the order of the strings in JSON text';
 COMMENT ON FUNCTION idempotency._without IS 'internal: a template less its ignored members';
 COMMENT ON FUNCTION idempotency._canonical_source IS 'internal: valid JSON text in canonical form';
+
+-- Most requests are JSON as libraries write it: with no spacing, no escapes, short
+-- names and plain numbers.  That needs no slots, and so no loop over its strings.
+-- jsonb orders names of equal length by their bytes, so it is enough to pad each
+-- string with spaces.  Its own spaces are meanwhile written as DEL:
+--
+--     {"b":"x y","aa":1}   becomes   {"b    ":"x_y  ","aa   ":1}
+--
+-- Returns NULL for any other text.  Text that is not JSON may instead raise an error.
+CREATE OR REPLACE FUNCTION idempotency._canonical_compact(source text) RETURNS text
+    IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
+DECLARE
+    parts text[];
+    padded text;
+BEGIN
+    IF octet_length(source) < 65536 AND source !~ $r$[\\\x7f]|": |[0-9]{22}|[.]0{6}$r$ THEN
+        parts := string_to_array(replace(source, ' ', E'\x7f'), '"');
+        padded := format(repeat('%s"%-24s"', cardinality(parts) / 2) || '%s', VARIADIC parts);
+
+        -- Each name is ASCII and was padded, and jsonb writes each number as we do.
+        IF padded ~ E'^([][{},\n]|"[!#-~]* +":|("[^"]*"|[a-z]+|[-0-9]+([.][0-9]*[1-9])*)[]},])*$' THEN
+            -- Runs go first, because each match costs the same.
+            RETURN replace(replace(replace(padded::jsonb::text, '      ', ''), ' ', ''), E'\x7f', ' ');
+        END IF;
+    END IF;
+    RETURN NULL;
+END $$;
+
+COMMENT ON FUNCTION idempotency._canonical_compact IS 'internal: compact JSON text in canonical form';
 
 -- fingerprint_request(), as docs/fingerprints.md defines it.  Bytes are handled
 -- as text in encode()'s "escape" form, which is ASCII in every database.
@@ -2589,11 +2628,11 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._canonical_text(body bytea, ignore text[]) RETURNS bytea
     IMMUTABLE LANGUAGE plpgsql AS $$
 DECLARE
-    native boolean := getdatabaseencoding() = 'UTF8';
     source text;
+    canonical text;
 BEGIN
     BEGIN
-        IF native THEN
+        IF idempotency._in_utf8() THEN
             source := convert_from(body, 'UTF8');
         ELSE
             source := idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8'));
@@ -2604,11 +2643,17 @@ BEGIN
                 RETURN NULL;
             END IF;
         END IF;
+        IF idempotency._in_utf8() AND ignore IS NULL THEN
+            canonical := idempotency._canonical_compact(source);
+            IF canonical IS NOT NULL THEN
+                RETURN convert_to(canonical, 'UTF8');
+            END IF;
+        END IF;
         -- Only PostgreSQL 16 and later take this exponent, and none takes the next.
-        IF strpos(source, '1073741823') > 0 THEN
+        IF source LIKE '%1073741823%' THEN
             PERFORM replace(source, '1073741823', '1073741824')::jsonb;
         END IF;
-        IF native THEN
+        IF idempotency._in_utf8() THEN
             RETURN convert_to(idempotency._canonical_source(source::json::text, ignore), 'UTF8');
         END IF;
         PERFORM source::jsonb;
@@ -2620,66 +2665,82 @@ BEGIN
     RETURN idempotency._from_ascii(idempotency._canonical_source(source, ignore));
 END $$;
 
--- Not parallel safe, because it catches errors.
-CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
-        body bytea, content_type text DEFAULT NULL, target text DEFAULT '', ignore text[] DEFAULT '{}')
-    RETURNS bytea IMMUTABLE
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- An upload's pieces, each behind its length, or NULL if it has no boundary.
+CREATE OR REPLACE FUNCTION idempotency._pieces(body bytea, content_type text) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
 DECLARE
-    type text COLLATE "C" := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
-    pointer text;
-    n integer;
-    boundary bytea;
-    kind bytea;
-    content bytea;
-    path bytea := convert_to(target, 'UTF8');
-    mark integer := position(decode('3f', 'hex') IN path);
-    pairs bytea := '';
+    boundary bytea := convert_to(btrim((regexp_match(content_type || ';',
+                                        E';[ \t]*boundary[ \t]*(=([^;]*))*;', 'i'))[2], E' \t"'), 'UTF8');
 BEGIN
-    IF target IS NULL THEN
-        PERFORM idempotency._check_not_null('target', true);
+    IF (length(body) BETWEEN 1 AND 134217728 AND length(boundary) BETWEEN 1 AND 255
+        AND position(E'\n' IN boundary) = 0) IS NOT TRUE THEN
+        RETURN NULL;
     END IF;
-    IF cardinality(ignore) > 0 THEN
-        n := 0;
-        FOREACH pointer IN ARRAY ignore LOOP
-            n := n + 1;
-            IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
-                RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
-                    HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
-            END IF;
-        END LOOP;
-    END IF;
-
-    IF type LIKE 'multipart/%' THEN
-        boundary := convert_to(btrim((regexp_match(content_type COLLATE "C" || ';',
-                                      E';[ \t]*boundary[ \t]*(=([^;]*))*;', 'i'))[2], E' \t"'), 'UTF8');
-        IF length(body) BETWEEN 1 AND 134217728 AND length(boundary) BETWEEN 1 AND 255
-           AND position(E'\n' IN boundary) = 0 THEN
-            kind := 'm';
-            -- A line feed in front lets the first line be a delimiter.  Every piece but
-            -- the last gets back the one that ended it, and that first one is dropped.
-            SELECT string_agg(idempotency._counted(piece), '' ORDER BY place) INTO content
+    -- A line feed in front lets the first line be a delimiter.  Every piece but
+    -- the last gets back the one that ended it, and that first one is dropped.
+    RETURN (SELECT string_agg(idempotency._counted(piece), '' ORDER BY place)
               FROM (SELECT substr(decode(part || CASE WHEN lead(true) OVER () THEN E'\n' ELSE '' END, 'escape'),
                                   1 + (place = 1)::integer), place
                       FROM string_to_table(E'\n' || encode(body, 'escape'), E'\n--' || encode(boundary, 'escape'))
-                           WITH ORDINALITY parts (part, place)) pieces (piece, place);
+                           WITH ORDINALITY parts (part, place)) pieces (piece, place));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._check_pointers(ignore text[]) RETURNS void
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    pointer text;
+    n integer := 0;
+BEGIN
+    FOREACH pointer IN ARRAY ignore LOOP
+        n := n + 1;
+        IF (pointer ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+            RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
+                HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
         END IF;
-    ELSIF length(body) BETWEEN 1 AND 33554432 THEN
-        IF type = 'application/json' OR type LIKE '%+json' THEN
-            kind := 'j';
-            content := idempotency._canonical_text(
-                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END,
-                ignore COLLATE "C");
-            IF content IS NOT NULL AND path = '' THEN
-                RETURN sha256(content);
-            END IF;
-        ELSIF type = 'application/x-www-form-urlencoded' THEN
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._fingerprint_request(body bytea, content_type text, target text, ignore text[])
+    RETURNS bytea IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    is_json boolean := content_type = 'application/json';
+    type text;
+    kind bytea := 'j';
+    content bytea;
+    path bytea := convert_to(target, 'UTF8');
+    mark integer;
+    pairs bytea := '';
+BEGIN
+    -- NULL costs less to test for than an empty array.
+    IF ignore <> '{}' THEN
+        PERFORM idempotency._check_pointers(ignore);
+    ELSE
+        ignore := NULL;
+    END IF;
+
+    -- The usual type needs no parsing.
+    IF NOT is_json THEN
+        type := lower(btrim(split_part(content_type, ';', 1), E' \t'));
+        IF type LIKE 'multipart/%' THEN
+            kind := 'm';
+            content := idempotency._pieces(body, content_type);
+        ELSIF type = 'application/json' OR type LIKE '%+json' THEN
+            is_json := true;
+        ELSIF type = 'application/x-www-form-urlencoded' AND length(body) BETWEEN 1 AND 33554432 THEN
             kind := 'f';
-            content := idempotency._pairs(body, ignore COLLATE "C");
+            content := idempotency._pairs(body, ignore);
+        END IF;
+    END IF;
+    IF is_json AND length(body) <@ int4range '[1, 33554432]' THEN
+        content := idempotency._canonical_text(
+            CASE WHEN body LIKE decode('efbbbf', 'hex') || '%' THEN substr(body, 4) ELSE body END, ignore);
+        IF content IS NOT NULL AND target = '' THEN
+            RETURN sha256(content);
         END IF;
     END IF;
 
-    IF mark > 0 THEN
+    IF target LIKE E'%\x3f%' THEN
+        mark := position(decode('3f', 'hex') IN path);
         pairs := idempotency._pairs(substr(path, mark + 1), NULL);
         path := substr(path, 1, mark - 1);
     END IF;
@@ -2687,7 +2748,21 @@ BEGIN
                   || sha256(coalesce(content, body, '')) || idempotency._counted(path) || pairs);
 END $$;
 
+-- Not parallel safe, because it catches errors.
+CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
+        body bytea, content_type text DEFAULT NULL, target text DEFAULT '', ignore text[] DEFAULT '{}')
+    RETURNS bytea IMMUTABLE
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF target IS NULL THEN
+        PERFORM idempotency._check_not_null('target', true);
+    END IF;
+    RETURN idempotency._fingerprint_request(body, content_type COLLATE "C", target, ignore);
+END $$;
+
 COMMENT ON FUNCTION idempotency.fingerprint_request IS 'the fingerprint of an HTTP request''s body, path and query';
+COMMENT ON FUNCTION idempotency._pieces IS 'internal: an upload in canonical form';
+COMMENT ON FUNCTION idempotency._check_pointers IS 'internal: refuse what is not a JSON Pointer';
 COMMENT ON FUNCTION idempotency._counted IS 'internal: bytes behind their length';
 COMMENT ON FUNCTION idempotency._percents_to_escapes IS 'internal: undo percent-encoding';
 COMMENT ON FUNCTION idempotency._pairs IS 'internal: a query or form in canonical form';
@@ -3244,9 +3319,9 @@ BEGIN
     END IF;
 END $$;
 
--- The name of the policy that a route without an operation prefers.
+-- The name of the policy that a route without an operation prefers.  The method is in capitals.
 CREATE OR REPLACE FUNCTION idempotency._http_route(method text, target text) RETURNS text IMMUTABLE PARALLEL SAFE
-    RETURN upper(method COLLATE "C") || ' ' || split_part(target COLLATE "C", chr(63), 1);
+    RETURN method || ' ' || split_part(target COLLATE "C", chr(63), 1);
 
 -- The operation under which a request that met a mismatch claims again.  A route
 -- may be given a name, or lose it, between a request and its retry.  So for the
@@ -3315,7 +3390,7 @@ BEGIN
         END IF;
     END IF;
 
-    fingerprint := idempotency.fingerprint_request(body, content_type COLLATE "C", target, ignore);
+    fingerprint := idempotency._fingerprint_request(body, content_type COLLATE "C", target, ignore);
     claimed := idempotency._claim_for_http(scope COLLATE "C", key, fingerprint, coalesce(operation, method),
                                            ttl, lease, wait, takeover, subject, token);
     IF claimed.outcome = 'mismatch' THEN
@@ -3326,7 +3401,7 @@ BEGIN
 
     IF claimed.token IS NOT NULL THEN
         RETURN NEXT ROW('acquired', key, claimed.token, claimed.attempt, claimed.checkpoint,
-                        idempotency.derive_key(scope COLLATE "C", key), NULL, NULL, NULL)::idempotency.http_answer;
+                        idempotency._derive_key(scope, key, ''), NULL, NULL, NULL)::idempotency.http_answer;
     ELSIF claimed.outcome = 'replay'
           AND (claimed.body <> '' OR claimed.result -> 'too_large' IS DISTINCT FROM 'true') THEN
         RETURN NEXT ROW('replay', key, NULL, claimed.attempt, NULL, NULL, coalesce(claimed.status, 200),
@@ -3345,10 +3420,11 @@ CREATE OR REPLACE FUNCTION idempotency.http_lease(method text, target text, oper
 BEGIN
     PERFORM idempotency._require_closed(), idempotency._http_check_request(method COLLATE "C", target, NULL),
             idempotency._check_text('operation', coalesce(operation, ''), 0);
+    method := upper(method COLLATE "C");
     RETURN coalesce(
         (SELECT p.lease FROM idempotency.policies p
           WHERE p.operation = coalesce(operation COLLATE "C", idempotency._http_route(method, target))),
-        (SELECT p.lease FROM idempotency.policies p WHERE operation IS NULL AND p.operation = upper(method COLLATE "C")),
+        (SELECT p.lease FROM idempotency.policies p WHERE operation IS NULL AND p.operation = method COLLATE "C"),
         idempotency._default_lease());
 END $$;
 
@@ -3458,15 +3534,16 @@ BEGIN
     END IF;
 
     result := jsonb_set('{}', '{headers}', idempotency._http_lasting_headers(headers));
+    body := coalesce(body, '');
 
     -- A transaction whose response is too large can be undone, and so gets an error.
-    IF override COLLATE "C" IN ('withhold', 'keep+withhold')
-       OR (mode = 'external' AND pg_column_size(result) - 4::bigint + coalesce(octet_length(body), 0)
-                                 > idempotency.max_result_size()) THEN
+    IF override IS NULL AND mode = 'transaction' THEN
+        NULL;
+    ELSIF override COLLATE "C" IN ('withhold', 'keep+withhold')
+          OR (mode = 'external' AND pg_column_size(result) - 4::bigint + octet_length(body)
+                                    > idempotency.max_result_size()) THEN
         result := '{"too_large": true}';
         body := NULL;
-    ELSIF body IS NULL THEN
-        body := '';
     END IF;
 
     IF status < 400 THEN
@@ -3834,6 +3911,8 @@ COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempot
 COMMENT ON FUNCTION idempotency.max_result_size IS 'the setting idempotency.max_result_size, in bytes';
 COMMENT ON FUNCTION idempotency._may_have_policy IS 'internal: false only if an operation has no policy';
 COMMENT ON FUNCTION idempotency._claim_for_http IS 'internal: claim(), but a mismatch is neither counted nor logged';
+COMMENT ON FUNCTION idempotency._fingerprint_request IS 'internal: the work of fingerprint_request()';
+COMMENT ON FUNCTION idempotency._derive_key IS 'internal: the work of derive_key()';
 
 -- Give each new object the owner of the rest, whoever runs an update, and close
 -- it to others, whatever ALTER DEFAULT PRIVILEGES has handed out.

@@ -14,9 +14,9 @@ BEGIN
     END IF;
 END $$;
 
--- The name of the policy that a route without an operation prefers.
+-- The name of the policy that a route without an operation prefers.  The method is in capitals.
 CREATE OR REPLACE FUNCTION idempotency._http_route(method text, target text) RETURNS text IMMUTABLE PARALLEL SAFE
-    RETURN upper(method COLLATE "C") || ' ' || split_part(target COLLATE "C", chr(63), 1);
+    RETURN method || ' ' || split_part(target COLLATE "C", chr(63), 1);
 
 -- The operation under which a request that met a mismatch claims again.  A route
 -- may be given a name, or lose it, between a request and its retry.  So for the
@@ -85,7 +85,7 @@ BEGIN
         END IF;
     END IF;
 
-    fingerprint := idempotency.fingerprint_request(body, content_type COLLATE "C", target, ignore);
+    fingerprint := idempotency._fingerprint_request(body, content_type COLLATE "C", target, ignore);
     claimed := idempotency._claim_for_http(scope COLLATE "C", key, fingerprint, coalesce(operation, method),
                                            ttl, lease, wait, takeover, subject, token);
     IF claimed.outcome = 'mismatch' THEN
@@ -96,7 +96,7 @@ BEGIN
 
     IF claimed.token IS NOT NULL THEN
         RETURN NEXT ROW('acquired', key, claimed.token, claimed.attempt, claimed.checkpoint,
-                        idempotency.derive_key(scope COLLATE "C", key), NULL, NULL, NULL)::idempotency.http_answer;
+                        idempotency._derive_key(scope, key, ''), NULL, NULL, NULL)::idempotency.http_answer;
     ELSIF claimed.outcome = 'replay'
           AND (claimed.body <> '' OR claimed.result -> 'too_large' IS DISTINCT FROM 'true') THEN
         RETURN NEXT ROW('replay', key, NULL, claimed.attempt, NULL, NULL, coalesce(claimed.status, 200),
@@ -115,10 +115,11 @@ CREATE OR REPLACE FUNCTION idempotency.http_lease(method text, target text, oper
 BEGIN
     PERFORM idempotency._require_closed(), idempotency._http_check_request(method COLLATE "C", target, NULL),
             idempotency._check_text('operation', coalesce(operation, ''), 0);
+    method := upper(method COLLATE "C");
     RETURN coalesce(
         (SELECT p.lease FROM idempotency.policies p
           WHERE p.operation = coalesce(operation COLLATE "C", idempotency._http_route(method, target))),
-        (SELECT p.lease FROM idempotency.policies p WHERE operation IS NULL AND p.operation = upper(method COLLATE "C")),
+        (SELECT p.lease FROM idempotency.policies p WHERE operation IS NULL AND p.operation = method COLLATE "C"),
         idempotency._default_lease());
 END $$;
 

@@ -98,15 +98,16 @@ BEGIN
     END IF;
 
     result := jsonb_set('{}', '{headers}', idempotency._http_lasting_headers(headers));
+    body := coalesce(body, '');
 
     -- A transaction whose response is too large can be undone, and so gets an error.
-    IF override COLLATE "C" IN ('withhold', 'keep+withhold')
-       OR (mode = 'external' AND pg_column_size(result) - 4::bigint + coalesce(octet_length(body), 0)
-                                 > idempotency.max_result_size()) THEN
+    IF override IS NULL AND mode = 'transaction' THEN
+        NULL;
+    ELSIF override COLLATE "C" IN ('withhold', 'keep+withhold')
+          OR (mode = 'external' AND pg_column_size(result) - 4::bigint + octet_length(body)
+                                    > idempotency.max_result_size()) THEN
         result := '{"too_large": true}';
         body := NULL;
-    ELSIF body IS NULL THEN
-        body := '';
     END IF;
 
     IF status < 400 THEN

@@ -28,3 +28,5 @@ COMMENT ON FUNCTION idempotency._default_lease IS 'internal: the setting idempot
 COMMENT ON FUNCTION idempotency.max_result_size IS 'the setting idempotency.max_result_size, in bytes';
 COMMENT ON FUNCTION idempotency._may_have_policy IS 'internal: false only if an operation has no policy';
 COMMENT ON FUNCTION idempotency._claim_for_http IS 'internal: claim(), but a mismatch is neither counted nor logged';
+COMMENT ON FUNCTION idempotency._fingerprint_request IS 'internal: the work of fingerprint_request()';
+COMMENT ON FUNCTION idempotency._derive_key IS 'internal: the work of derive_key()';

@@ -51,6 +51,14 @@ BEGIN
     RETURN idempotency._canonical_source(payload::text, NULL);
 END $$;
 
+-- After 20 bytes, the binary form of an array has each element behind its length.
+-- The bits are those of version 8, and of RFC 9562's variant.
+CREATE OR REPLACE FUNCTION idempotency._derive_key(scope text, key text, step text) RETURNS uuid STABLE PARALLEL SAFE
+    RETURN encode(set_bit(set_bit(set_bit(set_bit(set_bit(set_bit(
+               substr(sha256(substr(array_send(
+                   ARRAY[convert_to(scope, 'UTF8'), convert_to(key, 'UTF8'), convert_to(step, 'UTF8')]), 21)), 1, 16),
+               55, 1), 54, 0), 53, 0), 52, 0), 71, 1), 70, 0), 'hex')::uuid;
+
 COMMENT ON FUNCTION idempotency._short_text IS 'internal: the text of a payload that has long numbers';
 COMMENT ON FUNCTION idempotency._canonical IS 'internal: the work of canonical_json()';
 
@@ -76,18 +84,10 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency.derive_key(scope text, key text, step text DEFAULT '')
     RETURNS uuid IMMUTABLE PARALLEL SAFE
     LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    digest bytea;
 BEGIN
     IF (octet_length(scope) BETWEEN 1 AND 255 AND octet_length(key) BETWEEN 1 AND 255
         AND octet_length(step) <= 255) IS NOT TRUE THEN
         PERFORM idempotency._check_key(scope, key), idempotency._check_text('step', step, 0);
     END IF;
-    digest := substr(sha256(int4send(length(convert_to(scope, 'UTF8'))) || convert_to(scope, 'UTF8')
-                            || int4send(length(convert_to(key, 'UTF8'))) || convert_to(key, 'UTF8')
-                            || int4send(length(convert_to(step, 'UTF8'))) || convert_to(step, 'UTF8')), 1, 16);
-
-    -- Version 8, and RFC 9562's variant.
-    RETURN encode(set_byte(set_byte(digest, 6, get_byte(digest, 6) & 15 | 128),
-                           8, get_byte(digest, 8) & 63 | 128), 'hex')::uuid;
+    RETURN idempotency._derive_key(scope, key, step);
 END $$;

@@ -13,6 +13,10 @@
 -- PL/pgSQL prepares an expression anew in each transaction that reaches it,
 -- which is most of the cost of a small payload.  Rare work stays behind an IF.
 
+-- IMMUTABLE so that the planner asks, and not each call.
+CREATE OR REPLACE FUNCTION idempotency._in_utf8() RETURNS boolean IMMUTABLE PARALLEL SAFE
+    RETURN getdatabaseencoding() = 'UTF8';
+
 CREATE OR REPLACE FUNCTION idempotency._slot(number integer, width integer) RETURNS text STABLE PARALLEL SAFE
     RETURN format('%%%*s$s', width, number);
 
@@ -79,7 +83,7 @@ BEGIN
                 CONTINUE pointers WHEN step !~ '^(0|[1-9][0-9]*)$';
             ELSE
                 step := replace(replace(step, '~1', '/'), '~0', '~');
-                IF getdatabaseencoding() <> 'UTF8' THEN
+                IF NOT idempotency._in_utf8() THEN
                     step := idempotency._to_ascii(convert_to(step, 'UTF8'));
                 END IF;
                 -- A name that is nowhere in the text gets a slot with no number.
@@ -99,8 +103,9 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._canonical_source(source text, ignore text[]) RETURNS text
     IMMUTABLE PARALLEL SAFE LANGUAGE plpgsql AS $$
 DECLARE
-    width integer := length(octet_length(source)::text);
-    escaped boolean := strpos(source, E'\\') > 0;
+    escaped boolean := source LIKE E'%\\\\%';
+    width integer := 4;
+    has_marks boolean;
     parts text[];
     place integer;
     fillers text[];
@@ -119,13 +124,13 @@ BEGIN
     END IF;
 
     -- A tsvector sorts by bytes with no query, but its entries must be short and not empty.
-    IF octet_length(source) < 2000 AND getdatabaseencoding() = 'UTF8'
-       AND (octet_length(source) = length(source) OR source !~ $r$[\ue000-\uffff]$r$) THEN
-        fillers := ''::text || tsvector_to_array(array_to_tsvector(array_remove(parts, '')));
+    IF octet_length(source) < 2000 AND idempotency._in_utf8() AND source !~ $r$[\ue000-\uffff]$r$ THEN
+        fillers := '{""}' || tsvector_to_array(array_to_tsvector(array_remove(parts, '')));
         FOR i IN 2 .. cardinality(parts) BY 2 LOOP
             parts[i] := idempotency._slot(width_bucket(parts[i] COLLATE "C", fillers), width);
         END LOOP;
     ELSE
+        width := length(cardinality(parts)::text);
         fillers := '{""}';
         FOREACH place IN ARRAY idempotency._string_places(parts) LOOP
             IF parts[place] <> fillers[cardinality(fillers)] THEN
@@ -138,7 +143,8 @@ BEGIN
 
     -- If jsonb might write a number in another way, each but the plain integers
     -- gets a slot too.  Its marks say which quotes are to be dropped.
-    IF template ~ '[0-9][eE]|[.][0-9]*0[^0-9]|[.][0-9]*0$|[.]0{6}|[0-9]{22}' THEN
+    has_marks := template ~ '[0-9][eE]|[.][0-9]*0[^0-9]|[.][0-9]*0$|[.]0{6}|[0-9]{22}';
+    IF has_marks THEN
         parts := string_to_array(regexp_replace(template, '-*[0-9]+[.eE][-+eE0-9]+|-*[0-9]{22,}', E'#\\&#', 'g'), '#');
         FOR i IN 2 .. cardinality(parts) BY 2 LOOP
             fillers := array_append(fillers, idempotency._canonical_number(parts[i]::numeric));
@@ -147,7 +153,7 @@ BEGIN
         template := array_to_string(parts, '');
     END IF;
 
-    IF cardinality(ignore) > 0 THEN
+    IF ignore <> '{}' THEN
         template := idempotency._without(template::jsonb, fillers, width, ignore);
     ELSE
         template := template::jsonb;
@@ -158,9 +164,13 @@ BEGIN
             fillers[i] := left(substr(to_json(fillers[i])::text, 2), -1);
         END LOOP;
     END IF;
-    RETURN format(replace(replace(replace(template, ' ', ''), '"<', ''), '>"', ''), VARIADIC fillers);
+    IF has_marks THEN
+        template := replace(replace(template, '"<', ''), '>"', '');
+    END IF;
+    RETURN format(replace(template, ' ', ''), VARIADIC fillers);
 END $$;
 
+COMMENT ON FUNCTION idempotency._in_utf8 IS 'internal: whether the database is in UTF-8';
 COMMENT ON FUNCTION idempotency._slot IS 'internal: the place of a string in a template';
 COMMENT ON FUNCTION idempotency._canonical_number IS 'internal: a number as canonical_json() writes it';
 COMMENT ON FUNCTION idempotency._sort_key IS 'internal: the sort key of a member name';

@@ -96,11 +96,11 @@ END $$;
 CREATE OR REPLACE FUNCTION idempotency._canonical_text(body bytea, ignore text[]) RETURNS bytea
     IMMUTABLE LANGUAGE plpgsql AS $$
 DECLARE
-    native boolean := getdatabaseencoding() = 'UTF8';
     source text;
+    canonical text;
 BEGIN
     BEGIN
-        IF native THEN
+        IF idempotency._in_utf8() THEN
             source := convert_from(body, 'UTF8');
         ELSE
             source := idempotency._json_to_ascii(convert(body, 'UTF8', 'UTF8'));
@@ -111,11 +111,17 @@ BEGIN
                 RETURN NULL;
             END IF;
         END IF;
+        IF idempotency._in_utf8() AND ignore IS NULL THEN
+            canonical := idempotency._canonical_compact(source);
+            IF canonical IS NOT NULL THEN
+                RETURN convert_to(canonical, 'UTF8');
+            END IF;
+        END IF;
         -- Only PostgreSQL 16 and later take this exponent, and none takes the next.
-        IF strpos(source, '1073741823') > 0 THEN
+        IF source LIKE '%1073741823%' THEN
             PERFORM replace(source, '1073741823', '1073741824')::jsonb;
         END IF;
-        IF native THEN
+        IF idempotency._in_utf8() THEN
             RETURN convert_to(idempotency._canonical_source(source::json::text, ignore), 'UTF8');
         END IF;
         PERFORM source::jsonb;
@@ -127,66 +133,82 @@ BEGIN
     RETURN idempotency._from_ascii(idempotency._canonical_source(source, ignore));
 END $$;
 
--- Not parallel safe, because it catches errors.
-CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
-        body bytea, content_type text DEFAULT NULL, target text DEFAULT '', ignore text[] DEFAULT '{}')
-    RETURNS bytea IMMUTABLE
-    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- An upload's pieces, each behind its length, or NULL if it has no boundary.
+CREATE OR REPLACE FUNCTION idempotency._pieces(body bytea, content_type text) RETURNS bytea
+    IMMUTABLE LANGUAGE plpgsql AS $$
 DECLARE
-    type text COLLATE "C" := lower(btrim(split_part(content_type COLLATE "C", ';', 1), E' \t'));
-    pointer text;
-    n integer;
-    boundary bytea;
-    kind bytea;
-    content bytea;
-    path bytea := convert_to(target, 'UTF8');
-    mark integer := position(decode('3f', 'hex') IN path);
-    pairs bytea := '';
+    boundary bytea := convert_to(btrim((regexp_match(content_type || ';',
+                                        E';[ \t]*boundary[ \t]*(=([^;]*))*;', 'i'))[2], E' \t"'), 'UTF8');
 BEGIN
-    IF target IS NULL THEN
-        PERFORM idempotency._check_not_null('target', true);
+    IF (length(body) BETWEEN 1 AND 134217728 AND length(boundary) BETWEEN 1 AND 255
+        AND position(E'\n' IN boundary) = 0) IS NOT TRUE THEN
+        RETURN NULL;
     END IF;
-    IF cardinality(ignore) > 0 THEN
-        n := 0;
-        FOREACH pointer IN ARRAY ignore LOOP
-            n := n + 1;
-            IF (pointer COLLATE "C" ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
-                RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
-                    HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
-            END IF;
-        END LOOP;
-    END IF;
-
-    IF type LIKE 'multipart/%' THEN
-        boundary := convert_to(btrim((regexp_match(content_type COLLATE "C" || ';',
-                                      E';[ \t]*boundary[ \t]*(=([^;]*))*;', 'i'))[2], E' \t"'), 'UTF8');
-        IF length(body) BETWEEN 1 AND 134217728 AND length(boundary) BETWEEN 1 AND 255
-           AND position(E'\n' IN boundary) = 0 THEN
-            kind := 'm';
-            -- A line feed in front lets the first line be a delimiter.  Every piece but
-            -- the last gets back the one that ended it, and that first one is dropped.
-            SELECT string_agg(idempotency._counted(piece), '' ORDER BY place) INTO content
+    -- A line feed in front lets the first line be a delimiter.  Every piece but
+    -- the last gets back the one that ended it, and that first one is dropped.
+    RETURN (SELECT string_agg(idempotency._counted(piece), '' ORDER BY place)
               FROM (SELECT substr(decode(part || CASE WHEN lead(true) OVER () THEN E'\n' ELSE '' END, 'escape'),
                                   1 + (place = 1)::integer), place
                       FROM string_to_table(E'\n' || encode(body, 'escape'), E'\n--' || encode(boundary, 'escape'))
-                           WITH ORDINALITY parts (part, place)) pieces (piece, place);
+                           WITH ORDINALITY parts (part, place)) pieces (piece, place));
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._check_pointers(ignore text[]) RETURNS void
+    IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    pointer text;
+    n integer := 0;
+BEGIN
+    FOREACH pointer IN ARRAY ignore LOOP
+        n := n + 1;
+        IF (pointer ~ '^(/([^~]|~[01])*)*$') IS NOT TRUE THEN
+            RAISE invalid_parameter_value USING MESSAGE = format('entry %s of ignore is not a JSON Pointer', n),
+                HINT = 'Begin each name with "/", as in /data/sent_at. In a name, write ~0 for "~" and ~1 for "/".';
         END IF;
-    ELSIF length(body) BETWEEN 1 AND 33554432 THEN
-        IF type = 'application/json' OR type LIKE '%+json' THEN
-            kind := 'j';
-            content := idempotency._canonical_text(
-                CASE WHEN substr(body, 1, 3) = decode('efbbbf', 'hex') THEN substr(body, 4) ELSE body END,
-                ignore COLLATE "C");
-            IF content IS NOT NULL AND path = '' THEN
-                RETURN sha256(content);
-            END IF;
-        ELSIF type = 'application/x-www-form-urlencoded' THEN
+    END LOOP;
+END $$;
+
+CREATE OR REPLACE FUNCTION idempotency._fingerprint_request(body bytea, content_type text, target text, ignore text[])
+    RETURNS bytea IMMUTABLE LANGUAGE plpgsql AS $$
+DECLARE
+    is_json boolean := content_type = 'application/json';
+    type text;
+    kind bytea := 'j';
+    content bytea;
+    path bytea := convert_to(target, 'UTF8');
+    mark integer;
+    pairs bytea := '';
+BEGIN
+    -- NULL costs less to test for than an empty array.
+    IF ignore <> '{}' THEN
+        PERFORM idempotency._check_pointers(ignore);
+    ELSE
+        ignore := NULL;
+    END IF;
+
+    -- The usual type needs no parsing.
+    IF NOT is_json THEN
+        type := lower(btrim(split_part(content_type, ';', 1), E' \t'));
+        IF type LIKE 'multipart/%' THEN
+            kind := 'm';
+            content := idempotency._pieces(body, content_type);
+        ELSIF type = 'application/json' OR type LIKE '%+json' THEN
+            is_json := true;
+        ELSIF type = 'application/x-www-form-urlencoded' AND length(body) BETWEEN 1 AND 33554432 THEN
             kind := 'f';
-            content := idempotency._pairs(body, ignore COLLATE "C");
+            content := idempotency._pairs(body, ignore);
+        END IF;
+    END IF;
+    IF is_json AND length(body) <@ int4range '[1, 33554432]' THEN
+        content := idempotency._canonical_text(
+            CASE WHEN body LIKE decode('efbbbf', 'hex') || '%' THEN substr(body, 4) ELSE body END, ignore);
+        IF content IS NOT NULL AND target = '' THEN
+            RETURN sha256(content);
         END IF;
     END IF;
 
-    IF mark > 0 THEN
+    IF target LIKE E'%\x3f%' THEN
+        mark := position(decode('3f', 'hex') IN path);
         pairs := idempotency._pairs(substr(path, mark + 1), NULL);
         path := substr(path, 1, mark - 1);
     END IF;
@@ -194,7 +216,21 @@ BEGIN
                   || sha256(coalesce(content, body, '')) || idempotency._counted(path) || pairs);
 END $$;
 
+-- Not parallel safe, because it catches errors.
+CREATE OR REPLACE FUNCTION idempotency.fingerprint_request(
+        body bytea, content_type text DEFAULT NULL, target text DEFAULT '', ignore text[] DEFAULT '{}')
+    RETURNS bytea IMMUTABLE
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF target IS NULL THEN
+        PERFORM idempotency._check_not_null('target', true);
+    END IF;
+    RETURN idempotency._fingerprint_request(body, content_type COLLATE "C", target, ignore);
+END $$;
+
 COMMENT ON FUNCTION idempotency.fingerprint_request IS 'the fingerprint of an HTTP request''s body, path and query';
+COMMENT ON FUNCTION idempotency._pieces IS 'internal: an upload in canonical form';
+COMMENT ON FUNCTION idempotency._check_pointers IS 'internal: refuse what is not a JSON Pointer';
 COMMENT ON FUNCTION idempotency._counted IS 'internal: bytes behind their length';
 COMMENT ON FUNCTION idempotency._percents_to_escapes IS 'internal: undo percent-encoding';
 COMMENT ON FUNCTION idempotency._pairs IS 'internal: a query or form in canonical form';

@@ -7,7 +7,7 @@ use warnings;
 use Encode qw(encode_utf8);
 use PortableTest qw(create_database start_both_editions);
 use PostgreSQL::Test::Utils qw(slurp_file);
-use RandomJson qw(everyday pick some value);
+use RandomJson qw(compact everyday pick some value);
 use Test::More;
 
 my $seed = $ENV{SEED} // 1;
@@ -87,6 +87,14 @@ sub request
 	  text_literal($target), join q{,}, map { text_literal($_) } some(pick(0, 12), \&pointer);
 }
 
+sub compact_request
+{
+	my ($n) = @_;
+
+	return sprintf q{(%d, '\x%s'::bytea, 'application/json', '/p', '{}'::text[])}, $n,
+	  unpack 'H*', damaged(encode_utf8('[' . compact(2) . ']' . pick(q{}, "\n")), @json_damage);
+}
+
 # What jsonb refuses makes the body count as bytes, even in a member that is then dropped.
 sub hidden_value
 {
@@ -102,7 +110,8 @@ my @at_the_limits = map { ($_, $_) } (
 
 my $node = start_both_editions('requests');
 my @cases = map { request($_) } 0 .. $count - 1;
-push @cases, map { hidden_value($count + $_, $at_the_limits[$_]) } keys @at_the_limits;
+push @cases, compact_request(scalar @cases) for 1 .. $count / 2;
+push @cases, hidden_value(scalar @cases, $_) for @at_the_limits;
 my $requests = '(VALUES ' . join(",\n", @cases) . ') requests (n, body, type, target, ignore)';
 
 sub answers
@@ -145,6 +154,17 @@ SELECT count(parsed), count(*) - count(parsed),
 SQL
 cmp_ok($_, '>', $count / 20, 'both good and bad JSON were tried') for $good, $bad;
 is($wrong, 0, 'good JSON has the value of fingerprint(), and bad JSON that of its bytes');
+
+my $padded = $node->safe_psql('portable', <<"SQL");
+CREATE FUNCTION is_padded(body bytea) RETURNS boolean LANGUAGE plpgsql AS \$\$
+BEGIN
+    RETURN idempotency._canonical_compact(convert_from(body, 'UTF8')) LIKE '%":%":%';
+EXCEPTION WHEN data_exception THEN
+    RETURN false;
+END \$\$;
+SELECT count(*) FROM $requests WHERE n >= $count AND is_padded(body)
+SQL
+cmp_ok($padded, '>', $count / 30, 'many objects were sorted by padding their names');
 
 unlike(slurp_file($node->logfile), qr/ERROR|WARNING|CONTEXT|STATEMENT/x, 'nothing is logged');
 

@@ -7,7 +7,7 @@ use warnings;
 
 use Exporter qw(import);
 
-our @EXPORT_OK = qw(everyday pick some text value);
+our @EXPORT_OK = qw(compact everyday pick some text value);
 
 sub pick
 {
@@ -88,6 +88,23 @@ sub everyday
 	return pick(qw(null true false)) if $kind < 3;
 	return '[' . join(pick(q{,}, ",\n  "), some(4, $child)) . ']' if $kind < 4;
 	return '{' . join(q{,}, some(7, sub { $string->() . pick(q{:}, ': ', "\t:") . $child->() })) . '}';
+}
+
+# With no spacing, and with names that are alike and of about the length to which
+# the portable edition pads them.
+sub compact
+{
+	my ($depth) = @_;
+	my $kind = rand($depth > 0 ? 7 : 3);
+	my $child = sub { compact($depth - 1) };
+	my $string = sub { q{"} . pick((q{}) x 6, 'a' x 20, 'a' x 22) . text([ map { ord } @_ ]) . q{"} };
+	my @plain = ((split //, 'aaab!~_0%:,]}') x 6, q{ }, "\x7f", "\xe9");
+
+	return pick((0, -1, 10, '-0', '149.99', '0.000001', '9' x 21) x 12, qw(10.0 0.50 1e2 0.0000001), '1' x 22) if $kind < 1;
+	return $string->(@plain, (q{ }, "\xe9", "\x{10000}") x 9) if $kind < 2.5;
+	return pick(qw(null true false)) if $kind < 3;
+	return '[' . join(q{,}, some(3, $child)) . ']' if $kind < 4;
+	return '{' . join(q{,}, some(5, sub { $string->(@plain) . q{:} . $child->() })) . '}';
 }
 
 1;
