@@ -18,16 +18,15 @@ export type Options = MiddlewareOptions<Request>;
 
 const EXPRESS: Framework<Request> = { routed: (request) => request.route !== undefined, log: logToConsole };
 
-const SPARE = [Symbol(), Symbol()];
-
 /**
  * Express changes the prototype of each request and response, after which V8
- * builds a new hidden class for every member that we add.  Deleting a member
+ * builds a new hidden class for every member that we add.  Taking out a member
  * that is not the last makes the object a dictionary, which is far cheaper.
  */
-function toDictionary(object: object): void {
-  for (const key of SPARE) Reflect.set(object, key, 0);
-  for (const key of SPARE) Reflect.deleteProperty(object, key);
+function toDictionary<T extends object>(object: T, member: keyof T): void {
+  const value = object[member];
+  Reflect.deleteProperty(object, member);
+  object[member] = value;
 }
 
 /** Middleware for Express 4 and 5.  Put it after authentication, and before the body parser. */
@@ -38,8 +37,8 @@ export function idempotent(options: Options): RequestHandler {
       next();
       return;
     }
-    toDictionary(request);
-    toDictionary(response);
+    toDictionary(request, 'method');
+    toDictionary(response, 'sendDate');
     new NodeExchange(EXPRESS, request, request, response, next).serve(settings).catch(next);
   };
 }

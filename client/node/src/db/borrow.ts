@@ -46,17 +46,13 @@ async function fromWork(work: Work): Promise<Borrowed> {
   return { connection, pool: work.pool, release: done };
 }
 
-async function fromPool(pool: Pool, options: BorrowOptions): Promise<Borrowed> {
+function fromPool(pool: Pool, options: BorrowOptions): Promise<Borrowed> {
   const { poolTimeoutMs, apart } = options;
   join(pool);
-  if (apart === 'urgent') {
-    return { ...await checkOut(pool, RESERVE_TIMEOUT_MS, hasFreeConnection(pool) ? pool : reserve(pool, 'urgent')), pool };
-  }
+  if (apart === 'urgent') return checkOut(pool, RESERVE_TIMEOUT_MS, hasFreeConnection(pool) ? pool : reserve(pool, 'urgent'));
   const to = destination(pool);
-  if (!to) return { ...await checkOut(pool, poolTimeoutMs), pool };
-  if (to === 'outside' || apart) {
-    return { ...await checkOut(pool, poolTimeoutMs ?? RESERVE_TIMEOUT_MS, reserve(pool, 'outside')), pool, beside: true };
-  }
+  if (!to) return checkOut(pool, poolTimeoutMs);
+  if (to === 'outside' || apart) return checkOut(pool, poolTimeoutMs ?? RESERVE_TIMEOUT_MS, reserve(pool, 'outside'));
   if (to instanceof Promise) return to.then(() => fromPool(pool, options));
   return to.open ? fromWork(to) : to.ended().then(() => fromPool(pool, options));
 }

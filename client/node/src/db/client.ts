@@ -46,7 +46,7 @@ export class Client extends EventEmitter {
 
   constructor(send: Send, readonly release: (destroy?: unknown) => void = () => undefined) {
     super();
-    this.query = (config, values, callback) => query(send, config, values, callback);
+    this.query = query.bind(undefined, send);
   }
 
   get pool(): Pool | undefined {

@@ -14,6 +14,9 @@ export interface AnyPool {
 
 export interface Checkout {
   readonly connection: PgConnection;
+  readonly pool: Pool;
+  /** Whether it is one of those that are reserved for stepping out of a transaction. */
+  readonly beside: boolean;
   /** Gives the connection back, or has it closed if it is in any way suspect. */
   readonly release: () => void;
 }
@@ -108,7 +111,7 @@ export async function checkOut(pool: Pool, timeoutMs: number | undefined, source
     const release = () => {
       contexts.run(undefined, () => { client.release(connection.failure !== undefined || connection.status !== 'I'); });
     };
-    return { connection, release };
+    return { connection, pool, beside: source !== pool && source === reserves.get(pool)?.outside, release };
   } catch (error) {
     client.release(true);
     throw error;

@@ -25,9 +25,9 @@ export function command(text: string): Statement {
   return { text, name: `pgidem_${createHash('sha256').update(text).digest('hex').slice(0, 16)}` };
 }
 
-/** A query, to be prepared where that is safe.  It calls now(), because Hyperdrive would otherwise answer it from a cache. */
+/** A query, to be prepared where that is safe.  It names now(), which the planner drops, or Hyperdrive would answer it from a cache. */
 export function select(columns: string[], from = ''): Statement {
-  const query = (list: string[]) => `SELECT ${list.join(', ')}${from && ` FROM ${from}`} WHERE pg_catalog.now() IS NOT NULL`;
+  const query = (list: string[]) => `SELECT ${list.join(', ')}${from && ` FROM ${from}`} WHERE true OR pg_catalog.now() IS NULL`;
   return {
     ...command(query(columns)),
     asText: query(columns.map((column, i) => `'t' || (${column})::text AS c${String(i)}`)).replace(/\$\d+/g, '$&::text'),

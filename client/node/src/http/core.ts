@@ -1,4 +1,5 @@
 // The middleware, for any framework.  The rules are the server's, in http_begin and http_finish.
+import { randomUUID } from 'node:crypto';
 import { purgeSoon } from '../calls/purge';
 import { contexts } from '../db/context';
 import type { Row, Value } from '../db/statement';
@@ -72,7 +73,7 @@ async function serve<Request>(settings: Settings<Request>, exchange: Exchange<Re
 
   const values: Value[] = [
     scope, header, method, target(exchange.url), content[1], content[0], operation, settings.ignore,
-    settings.ttl, settings.lease, settings.wait, String(settings.takeover === true), subject, settings.documentationUrl ?? null,
+    settings.ttl, settings.lease, settings.wait, String(settings.takeover === true), subject, settings.documentationUrl ?? null, randomUUID(),
   ];
   const report = (outcome: string | null | undefined, key: string | null | undefined) => {
     if (onOutcome) notify(onOutcome, { scope, key: key ?? '', operation: operation ?? method, outcome: outcome as HttpOutcome }, request);

@@ -1,5 +1,4 @@
 // The two ways to put a handler between http_begin and http_finish.
-import { randomUUID } from 'node:crypto';
 import { commitClaim, Lease } from '../calls/lease';
 import { type Context, contexts } from '../db/context';
 import { type Call, command, plain, type Row, select, type Value } from '../db/statement';
@@ -16,17 +15,17 @@ export type Handler = (idempotency: Idempotency, limit: number) => Promise<Reply
 /** The handler's reply, or the row with the server's own. */
 type Served = Promise<Reply | Row>;
 
-const beginWith = (columns: string[], token: string) => select(
+const beginWith = (columns: string[]) => select(
   ['outcome', 'key', 'status', 'headers', "pg_catalog.encode(body, 'hex')", 'CASE WHEN token IS NOT NULL THEN idempotency.max_result_size() END', 'token', ...columns],
   `idempotency.http_begin($1::text, $2::text, $3::text, $4::text, content_type => $5::text, body => $6::bytea, operation => $7::text,
     ignore => $8::text[], ttl => $9::interval, lease => $10::interval, wait => $11::interval, takeover => $12::boolean,
-    subject => $13::text, documentation_url => $14::text, token => ${token})`);
+    subject => $13::text, documentation_url => $14::text, token => $15::uuid)`);
 
-const BEGIN = beginWith([], 'NULL');
+const BEGIN = beginWith([]);
 const BEGIN_EXTERNAL = beginWith([
   'attempt', 'checkpoint', 'derived_key',
   'CASE WHEN token IS NOT NULL THEN EXTRACT(epoch FROM coalesce($10::interval, idempotency.http_lease($3::text, $4::text, $7::text))) END',
-], '$15::uuid');
+]);
 const [KEY, LIMIT, TOKEN] = [1, 5, 6];
 
 const MARK: Call = [command('SAVEPOINT pgidem_handler')];
@@ -40,7 +39,11 @@ function within<T>(work: Promise<T>, timeoutMs: number, spentMs = 0): Promise<T>
     const timer = setTimeout(() => {
       reject(new Timeout(`the request was not answered within ${String(timeoutMs)} ms`));
     }, Math.max(timeoutMs - spentMs, 1));
-    void work.then(resolve, reject).then(() => { clearTimeout(timer); });
+    const settle = <V>(how: (value: V) => void) => (value: V) => {
+      clearTimeout(timer);
+      how(value);
+    };
+    work.then(settle(resolve), settle(reject));
   });
 }
 
@@ -51,7 +54,7 @@ function verdict(reply: Reply, { override }: Idempotency) {
     response: { status, headers: reply.headers, body: reply.partial || override?.endsWith('withhold') ? null : reply.body },
     override,
     /** Whether the server is sure to store it, so that COMMIT can go with it. */
-    certain: status < 300 && override === null,
+    certain: status < 400 && override === null,
     undo: override === 'release' || status >= 500 || (status >= 400 && !override?.startsWith('keep')),
   };
 }
@@ -99,7 +102,7 @@ export async function external<Request>(settings: Settings<Request>, scope: stri
   const { pool, timeoutMs } = settings;
   const since = performance.now();
   // The server times this claim: if we gave up on it, it could still commit.
-  const row = await commitClaim(pool, [...plain(`SET LOCAL statement_timeout = ${String(timeoutMs)}`), [BEGIN_EXTERNAL, [...values, randomUUID()]]], settings.poolTimeoutMs);
+  const row = await commitClaim(pool, [...plain(`SET LOCAL statement_timeout = ${String(timeoutMs)}`), [BEGIN_EXTERNAL, values]], settings.poolTimeoutMs);
   if (!row[TOKEN]) return row;
 
   const lease = new Lease(pool, settings, scope, String(row[KEY]), row.slice(TOKEN));

@@ -54,11 +54,11 @@ const checkOptions = members('the options', [
   'ttlMs', 'waitMs', 'leaseMs', 'takeover', 'isolation', 'purge', 'documentationUrl', 'onOutcome', 'onError',
 ]);
 
-function pointers(ignore: unknown): string {
+function pointers(ignore: unknown): string | null {
   if (!Array.isArray(ignore) || !ignore.every((entry) => /^(?:\/(?:[^~/]|~[01])*)+$/.test(text('each of ignore', entry)))) {
     throw new InvalidArgumentError("ignore must be an array of JSON Pointers, such as ['/meta/sent']");
   }
-  return array(ignore as string[]);
+  return ignore.length > 0 ? array(ignore as string[]) : null;
 }
 
 function headerName(value: unknown): string {

@@ -229,9 +229,12 @@ it('Fastify serves HTTP/2', async (t) => {
 it('a request takes two round trips more than its own statements', async (t) => {
   const [single, client] = await watchedPool((db) => imported.once(db, fresh(), () => {}));
   const post = await serve(t, idempotent({ ...options, pool: single }), express.json(), echo);
+  const redirect = await serve(t, idempotent({ ...options, pool: single }), (request, response) => response.sendStatus(300));
   let trips = 0;
   client.connection.on('readyForQuery', () => trips++);
   assert.deepEqual([(await post(fresh(), '{}')).status, trips], [201, 3]);
+  trips = 0;
+  assert.deepEqual([(await redirect(fresh(), '{}')).status, trips], [300, 2]);
 });
 
 for (const mode of ['transaction', 'external']) {

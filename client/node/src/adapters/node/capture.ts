@@ -3,10 +3,8 @@ import type { OutgoingHttpHeader, ServerResponse } from 'node:http';
 import type { Reply } from '../../http/reply';
 
 type Method = (...args: unknown[]) => unknown;
-type Methods = Record<'writeHead' | 'flushHeaders' | 'write' | 'end' | 'destroy' | (typeof HEADER_SETTERS)[number], Method>;
+type Methods = Record<'writeHead' | 'flushHeaders' | 'write' | 'end' | 'destroy' | 'setHeader' | 'appendHeader' | 'removeHeader', Method>;
 type Headers = Reply['headers'];
-
-const HEADER_SETTERS = ['setHeader', 'appendHeader', 'removeHeader'] as const;
 
 /** The arrays are copied, because appendHeader changes them in place. */
 function headersOf(response: ServerResponse): Headers {
@@ -54,21 +52,23 @@ export class Capture {
   /** Resolves with the first answer that is written from now on. */
   start(limit: number): Promise<Reply> {
     const { response, outer } = this;
-    const methods = response as unknown as Methods;
+    // A handler that answers after its timeout must not throw, which could end the process.
+    const unlessSent = (method: Method): Method => (...args) => (response.headersSent ? response : method.apply(response, args));
     this.started = true;
 
-    return new Promise((resolve, reject) => {
-      methods.writeHead = (...args) => this.writeHead(args);
-      methods.flushHeaders = () => undefined;
-      methods.write = (...args) => {
+    // V8 would make a function that is assigned to a member in its old generation, where it would keep the whole request alive.
+    return new Promise((resolve, reject) => void Object.assign<object, Methods>(response, {
+      writeHead: (...args) => this.writeHead(args),
+      flushHeaders: () => undefined,
+      write: (...args) => {
         if (this.state === 'streaming') return outer.write.apply(response, args);
         this.take(args);
         if (this.state === 'buffering' && this.length > limit) resolve(this.answer(true));
         const callback = args.at(-1);
         if (typeof callback === 'function') process.nextTick(callback);
         return this.state === 'buffering';
-      };
-      methods.end = (...args) => {
+      },
+      end: (...args) => {
         if (this.state === 'streaming') return outer.end.apply(response, args);
         this.take(args);
         this.ended = true;
@@ -76,14 +76,15 @@ export class Capture {
         if (typeof callback === 'function') response.once('finish', callback as Method);
         if (this.state === 'buffering') resolve(this.answer(false));
         return response;
-      };
-      methods.destroy = (error) => {
+      },
+      destroy: (error) => {
         reject(new Error('the handler destroyed the response', { cause: error }));
         return outer.destroy.call(response, error);
-      };
-      // A handler that answers after its timeout must not throw, which could end the process.
-      for (const name of HEADER_SETTERS) methods[name] = (...args) => (response.headersSent ? response : outer[name].apply(response, args));
-    });
+      },
+      setHeader: unlessSent(outer.setHeader),
+      appendHeader: unlessSent(outer.appendHeader),
+      removeHeader: unlessSent(outer.removeHeader),
+    }));
   }
 
   /** Sends `reply`, over the headers of outer middleware alone.  Unless it is partial, whatever is written later is dropped. */

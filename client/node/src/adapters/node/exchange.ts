@@ -85,7 +85,8 @@ export class NodeExchange<Request extends FrameworkRequest> implements Exchange<
       if (socket.readableEnded || socket.destroyed) return undefined;
       this.letHangUp = holdHangUp(socket);
     }
-    if (!parsed) return inflate([body, type], this.header('content-encoding'), limit);
+    const coding = this.header('content-encoding');
+    if (!parsed) return coding ? inflate([body, type], coding, limit) : [body, type];
     const content = await reencode({ body: request.body, file: request.file, files: request.files }, type);
     enforceLimit(content[0].length, limit);
     return content;

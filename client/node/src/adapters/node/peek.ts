@@ -38,7 +38,7 @@ export function peek(request: IncomingMessage, limit: number): Promise<Buffer | 
       push('');
       request.read(0);
     };
-    request.on('close', onClose).push = (data: Buffer | string | null) => {
+    const take = (data: Buffer | string | null) => {
       if (data === null) {
         stop();
         const body = Buffer.concat(chunks);
@@ -56,6 +56,7 @@ export function peek(request: IncomingMessage, limit: number): Promise<Buffer | 
       process.nextTick(askForMore);
       return true;
     };
+    request.on('close', onClose).push = take;
     if (length > 0) chunks.unshift(request.read(length) as Buffer);
     askForMore();
   });
