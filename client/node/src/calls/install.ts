@@ -46,6 +46,8 @@ const FUNCTIONS = select([
   "(pg_catalog.to_regproc('idempotency._request') IS NOT NULL)::integer",
   "pg_catalog.substring(pg_catalog.pg_get_functiondef(pg_catalog.to_regprocedure('idempotency.api_version()')), '''([0-9]+[.][0-9]+)''')",
 ]);
+// A restore without rights leaves it so, and its calls refuse until the script has run again.
+const IS_OPEN = select(["pg_catalog.has_function_privilege('public', pg_catalog.to_regproc('idempotency._set_access'), 'EXECUTE')::integer"]);
 const AVAILABLE = select(['name'], "(SELECT name FROM pg_catalog.pg_available_extensions WHERE name = 'pg_idempotency') available");
 
 const checkOptions = members('the options', ['update', 'purged']);
@@ -117,6 +119,10 @@ export async function install(db: Database, options: InstallOptions = {}): Promi
         : `the server lacks the files of pg_idempotency ${release}: install its package there first`);
     }
     if (action === 'updated') await connection.send(plain('SELECT idempotency.update_access()::text'));
+    if (found.edition === 'portable' && found.version === release && (await connection.send([[IS_OPEN]]))[0]?.[0] === '1') {
+      await runPortableScript(connection);
+      action = 'updated';
+    }
     await transaction.commit();
     return { ...found, action };
   });

@@ -41,7 +41,10 @@ export function ignored(members: unknown = []): string {
   if (!Array.isArray(members)) throw new InvalidArgumentError("ignore must be an array of names or JSON Pointers, such as ['sent', '/meta/id']");
   return array(members.map((entry) => {
     const member = text('each of ignore', entry);
-    return member.startsWith('/') ? member : `/${member.replaceAll('~', '~0').replaceAll('/', '~1')}`;
+    if (member.indexOf('/') > 0) {
+      throw new InvalidArgumentError("an entry of ignore could be a name or a path: write a JSON Pointer, such as '/meta/sent', with ~1 for a slash in a name");
+    }
+    return member.startsWith('/') ? member : `/${member.replaceAll('~', '~0')}`;
   }));
 }
 

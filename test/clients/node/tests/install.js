@@ -69,6 +69,17 @@ describe('install', () => {
     }
   });
 
+  it('repairs a portable edition that has lost its rights', async () => {
+    const db = newPool({ database: await createDatabase() });
+    await db.query(readFileSync(`${process.env.SOURCE}/sql/portable.sql`, 'utf8'));
+    await db.query('GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA idempotency TO PUBLIC');
+    await assert.rejects(once(db, fresh({ purge: false }), never), /refuses calls/);
+
+    assert.equal((await install(db, { purged: true })).action, 'updated');
+    assert.equal((await install(db)).action, 'none');
+    assert.equal((await once(db, fresh(), () => {})).outcome, 'acquired');
+  });
+
   it("accepts a newer release, and joins a migration's transaction", async () => {
     const client = await admin.connect();
     await client.query(`BEGIN; UPDATE pg_extension SET extversion = '1.10' WHERE extname = 'pg_idempotency';

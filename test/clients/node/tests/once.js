@@ -29,7 +29,7 @@ describe('once', () => {
   });
 
   it('ignores the members that it is told to', async () => {
-    const request = fresh({ payload: { amount: 10, sent: 1, 'a/b': 1 }, ignore: ['sent', 'a/b'] });
+    const request = fresh({ payload: { amount: 10, sent: 1, 'a/b': 1, '~': 1 }, ignore: ['sent', '/a~1b', '~'] });
     await once(pool, request, () => {});
     assert.equal((await once(pool, { ...request, payload: { amount: 10, sent: 2 }, ignore: ['/sent', '/a~1b'] }, never)).outcome, 'replay');
     assert.equal((await once(pool, { ...request, payload: { amount: 11 } }, never)).outcome, 'mismatch');
@@ -124,6 +124,7 @@ describe('once', () => {
       [{ payload: '{"card": 4242' }, /^a payload.*must be JSON text, in UTF-8$/], [{ payload: Buffer.from([0x22, 0xff, 0x22]) }, /UTF-8/],
       [{ payload: ['\0'] }, /payload holds a NUL/], [{ payload: { a: NaN } }, /not finite/], [{ payload: new Map() }, /holds a Map/],
       [{ payload: [1n] }, /a BigInt/], [{ payload: {}, ignore: ['/~2'] }, /not a JSON Pointer/], [{ ignore: 'sent' }, /ignore must/],
+      [{ payload: {}, ignore: ['meta/sent'] }, /a name or a path/],
     ]) {
       await assert.rejects(once(pool, { ...request, ...change }, never), { name: 'InvalidArgumentError', message });
     }
