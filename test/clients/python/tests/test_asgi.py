@@ -7,6 +7,7 @@ import zlib
 from datetime import timedelta
 
 import httpx
+import psycopg
 import pytest
 from fastapi import BackgroundTasks, Depends, FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
@@ -268,7 +269,15 @@ async def test_a_claim_whose_reply_the_timeout_cuts_off_is_released(client, seen
     await client.until(lambda: not seen.value(waiting) and seen.state == (0, None))
 
 
-async def test_a_lost_lease_is_not_logged_as_a_failure_to_record(client, seen, caplog):
+@pytest.mark.parametrize("pause", [0, 0.05], ids=["fast client", "fast server"])
+async def test_a_lost_lease_is_not_logged(client, seen, caplog, monkeypatch, pause):
+    # After a pause, the error arrives while the pipeline is still being filled.
+    async def execute(*args, **kwargs):
+        await asyncio.sleep(pause)
+        return await psycopg.AsyncCursor.execute(*args, **kwargs)
+
+    monkeypatch.setattr(psycopg.AsyncRawCursor, "execute", execute)
+
     async def app(scope, receive, send):
         take = "UPDATE idempotency.idempotency_keys SET token = gen_random_uuid() WHERE scope = %s"
         seen.conn.execute(take, [client.scope])

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import psycopg
@@ -107,14 +107,7 @@ class Psycopg(Driver):
             if statements[0] == "ROLLBACK":
                 await resolve(raw.rollback())
                 return []
-            if len(statements) == 1:
-                cursor = await self._execute(statements)
-            elif self.is_async:
-                async with raw.pipeline():
-                    cursor = await self._execute(statements)
-            else:
-                with raw.pipeline():
-                    cursor = await self._execute(statements)
+            cursor = await (self._execute if len(statements) == 1 else self._pipeline)(statements)
         except BaseException as error:
             # Left in mid-pipeline, the connection would read another's replies.
             if not raw.closed and raw.info.pipeline_status:
@@ -127,6 +120,20 @@ class Psycopg(Driver):
             raise cause from cause.__cause__
         self.unreplicated = facts.unreplicated
         return await resolve(cursor.fetchall()) if cursor else []
+
+    async def _pipeline(self, statements: Sequence[str | Query]) -> Any:
+        """An error that comes early is held back, or psycopg would log the skipped statements."""
+        async with AsyncExitStack() as stack:
+            if self.is_async:
+                await stack.enter_async_context(self.raw.pipeline())
+            else:
+                stack.enter_context(self.raw.pipeline())
+            try:
+                return await self._execute(statements)
+            except psycopg.Error:
+                with suppress(psycopg.Error):
+                    await stack.aclose()
+                raise
 
     async def _execute(self, statements: Sequence[str | Query]) -> Any:
         kind: Any = psycopg.AsyncRawCursor if self.is_async else psycopg.RawCursor
