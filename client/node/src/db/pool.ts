@@ -111,7 +111,7 @@ export async function checkOut(pool: Pool, timeoutMs: number | undefined, source
     const release = () => {
       contexts.run(undefined, () => { client.release(connection.failure !== undefined || connection.status !== 'I'); });
     };
-    return { connection, pool, beside: source !== pool && source === reserves.get(pool)?.outside, release };
+    return { connection, pool, beside: source === reserves.get(pool)?.outside, release };
   } catch (error) {
     client.release(true);
     throw error;

@@ -85,8 +85,7 @@ export class NodeExchange<Request extends FrameworkRequest> implements Exchange<
       if (socket.readableEnded || socket.destroyed) return undefined;
       this.letHangUp = holdHangUp(socket);
     }
-    const coding = this.header('content-encoding');
-    if (!parsed) return coding ? inflate([body, type], coding, limit) : [body, type];
+    if (!parsed) return inflate([body, type], this.header('content-encoding'), limit);
     const content = await reencode({ body: request.body, file: request.file, files: request.files }, type);
     enforceLimit(content[0].length, limit);
     return content;
