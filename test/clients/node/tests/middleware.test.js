@@ -6,7 +6,7 @@ import { connect as connectHttp2 } from 'node:http2';
 import { createRequire } from 'node:module';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
-import { json } from 'node:stream/consumers';
+import { text as readText } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { it } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -131,6 +131,27 @@ for (const [name, answer] of Object.entries({ sendFile: (res) => res.sendFile(fi
   });
 }
 
+/** Serves one route of Fastify's over HTTP/2.  `post` sends a JSON body, or the start of one. */
+async function serveHttp2(t, onRequest, handler) {
+  const app = Fastify({ http2: true }).post('/', { onRequest }, handler);
+  const session = connectHttp2(await app.listen({ port: 0, host: '127.0.0.1' }));
+  t.after(() => app.close(session.destroy()));
+  const post = ({ key }) => session.request({ ':method': 'POST', 'idempotency-key': key, 'content-type': 'application/json' });
+  return {
+    post,
+    async answer(request, body) {
+      const stream = post(request).end(body);
+      const [headers] = await once(stream, 'response');
+      return [headers[':status'], headers['idempotent-replayed'], await readText(stream)];
+    },
+    /** Resolves once the server has heard of it.  Unlike close(), destroy() does not first end the body. */
+    async reset(stream) {
+      await once(stream.destroy(new Error('gone')), 'error');
+      await once(session.request({ ':path': '/absent' }).resume(), 'close');
+    },
+  };
+}
+
 for (const [name, status, text, answer] of [
   ['a stream', 200, readFileSync(file, 'utf8'), () => createReadStream(file)],
   ['a web stream', 200, 'paid', () => new Blob(['paid']).stream()],
@@ -144,6 +165,42 @@ for (const [name, status, text, answer] of [
     t.after(() => app.close());
     const retry = await afterHangUp(app.server.address().port, started, left);
     assert.deepEqual([retry.status, await retry.text()], [status, text]);
+  });
+
+  it(`Fastify stores ${name} for a caller that has reset its stream of HTTP/2`, async (t) => {
+    const [started, left, request] = [gate(), gate(), fresh()];
+    const server = await serveHttp2(t, hook({ ...options, mode: 'external' }), async (_, reply) => answer(reply, started.open(), await left));
+    const stream = server.post(request).end('[1]');
+    await started;
+    await server.reset(stream);
+    left.open();
+    await eventually(async () => (await imported.inspect(pool, idOf(request))).state === 'completed');
+    assert.deepEqual(await server.answer(request, '[1]'), [status, 'true', text]);
+  });
+}
+
+for (const mode of ['transaction', 'external']) {
+  it(`a body that is cut short over HTTP/2 takes no key, in the mode ${mode}`, async (t) => {
+    const [arrived, request] = [gate(), fresh()];
+    const bodies = [];
+    const server = await serveHttp2(t, hook({ ...options, mode, scope: () => (arrived.open(), 'shop') }), async ({ body }) => (bodies.push(body), [body]));
+    const stream = server.post(request);
+    await new Promise((resolve) => stream.write('12', resolve));
+    await arrived;
+    await server.reset(stream);
+    assert.deepEqual([await server.answer(request, '1200'), bodies], [[200, undefined, '[1200]'], [1200]]);
+  });
+
+  it(`the handler gets its body after a reset of HTTP/2 during the claim, in the mode ${mode}`, async (t) => {
+    const [single, request] = [newPool({ max: 1 }), fresh()];
+    const squatter = await single.connect();
+    const server = await serveHttp2(t, hook({ ...options, mode, pool: single }), async ({ body }) => body);
+    const stream = server.post(request).end('[1]');
+    await eventually(() => single.waitingCount > 0);
+    await server.reset(stream);
+    squatter.release();
+    await eventually(async () => (await imported.inspect(pool, idOf(request)))?.state === 'completed');
+    assert.deepEqual(await server.answer(request, '[1]'), [200, 'true', '[1]']);
   });
 }
 
@@ -214,15 +271,9 @@ it('the pool joins behind whatever reads the body', async (t) => {
 });
 
 it('Fastify serves HTTP/2', async (t) => {
-  const app = Fastify({ http2: true }).post('/', { onRequest: hook(options) }, async ({ idempotency, body }) => (await pay(pool, idempotency), body));
-  const session = connectHttp2(await app.listen({ port: 0, host: '127.0.0.1' }));
-  t.after(() => app.close(session.destroy()));
+  const server = await serveHttp2(t, hook(options), async ({ idempotency, body }) => (await pay(pool, idempotency), body));
   const request = fresh();
-  for (const replayed of [undefined, 'true']) {
-    const stream = session.request({ ':method': 'POST', 'idempotency-key': request.key, 'content-type': 'application/json' }).end('[1]');
-    const [headers] = await once(stream, 'response');
-    assert.deepEqual([headers['idempotent-replayed'], await json(stream)], [replayed, [1]]);
-  }
+  for (const replayed of [undefined, 'true']) assert.deepEqual(await server.answer(request, '[1]'), [200, replayed, '[1]']);
   await committed(request, 1, 'completed');
 });
 

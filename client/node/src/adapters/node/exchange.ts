@@ -1,6 +1,5 @@
 // Node's own request and response, on which Express and Fastify are built.
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { Socket } from 'node:net';
 import { InvalidArgumentError } from '../../errors';
 import { type Content, enforceLimit, inflate } from '../../http/codings';
 import { type Exchange, protect } from '../../http/core';
@@ -8,6 +7,7 @@ import type { Idempotency } from '../../http/idempotency';
 import type { Settings } from '../../http/options';
 import type { Reply } from '../../http/reply';
 import { Capture } from './capture';
+import { holdHangUp } from './hang-up';
 import { type Parsed, reencode } from './parsed';
 import { peek } from './peek';
 
@@ -23,17 +23,6 @@ export interface Framework<Request> {
   /** Whether the framework has given up on the request, and is answering by itself. */
   expired?(request: Request): boolean;
   log(error: unknown, request: Request): void;
-}
-
-/**
- * Stops reading a socket, until the function that it returns is called.  Nobody then learns that the caller has
- * hung up, on which Node would drop the request's body, and a framework would stop the response half way.
- */
-function holdHangUp(socket: Socket): () => void {
-  const pause = () => socket.pause();
-  // Node's server resumes it whenever the body is read.  One of those may be under way, and would undo a plain pause.
-  socket.on('resume', pause).pause().resume();
-  return () => void socket.off('resume', pause).resume();
 }
 
 export class NodeExchange<Request extends FrameworkRequest> implements Exchange<Request> {
@@ -75,16 +64,12 @@ export class NodeExchange<Request extends FrameworkRequest> implements Exchange<
 
   async content(limit: number): Promise<Content | undefined> {
     const { request, incoming } = this;
-    const { socket } = incoming;
     const type = this.header('content-type') ?? null;
     const parsed = incoming.readableDidRead;
     const body = parsed || incoming.readableEnded ? Buffer.alloc(0) : await peek(incoming, limit);
-    if (!body) return undefined;
+    this.letHangUp = body && holdHangUp(incoming, this.response);
+    if (!body || !this.letHangUp) return undefined;
 
-    if (socket instanceof Socket && incoming.httpVersionMajor === 1) {
-      if (socket.readableEnded || socket.destroyed) return undefined;
-      this.letHangUp = holdHangUp(socket);
-    }
     if (!parsed) return inflate([body, type], this.header('content-encoding'), limit);
     const content = await reencode({ body: request.body, file: request.file, files: request.files }, type);
     enforceLimit(content[0].length, limit);
