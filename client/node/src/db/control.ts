@@ -10,17 +10,36 @@ export interface Control {
 
 const SPACE = String.raw`(?:\s|--[^\n]*(?:\n|$)|/\*(?:[^*]|\*(?!/))*\*/)`;
 const STARTS_AS_CONTROL = new RegExp(`^(?:${SPACE}|;)*(?:begin|start|commit|end|rollback|abort|prepare|set)\\b`, 'i');
-const SPACES = new RegExp(`${SPACE}+`, 'g');
-const CONTROL = /^(begin|(?:start|set)(?= transaction)|commit|end|rollback|abort|prepare(?= transaction ?'))(?: work| transaction)?( [a-z ,]+| ?'.*')?$/;
+const CONTROL = /^(begin|(?:start|set)(?= transaction)|commit|end|rollback|abort|prepare(?= transaction ?'))(?: work| transaction)?( [a-z ,]+| ?'')?$/;
+const ENDS = /^(?:commit|end|abort|prepare transaction|rollback(?!(?: work| transaction)? to\b))\b/;
+
+// What may hold a semicolon.  One that is not closed runs to the end.  A comment may have another in it.
+const COMMENT = String.raw`--[^\r\n]*|/\*(?:[^/*]+|/\*.*?(?:\*/|$)|\*(?!/)|/)*(?:\*/)?`;
+const QUOTED = String.raw`\b[eE]'(?:[^'\\]+|\\.|'')*'?|'[^']*'?|"[^"]*"?`;
+const DOLLAR_QUOTED = String.raw`(?<![\w$\x80-\uFFFF])(?<tag>\$[\w\x80-\uFFFF]*\$).*?(?:\k<tag>|$)`;
+const OPAQUE = new RegExp(`(${COMMENT})|${QUOTED}|${DOLLAR_QUOTED}`, 'gs');
+const FUNCTION_BODY = /\bbegin atomic\b(?:.*?;)?? ?end\b/g;
 
 const SYNONYMS: Record<string, string> = { start: 'begin', end: 'commit', abort: 'rollback' };
+
+/** The statements of a text, in lower case, with single spaces and empty strings. */
+function statementsOf(text: string): string[] {
+  const bare = text.replace(OPAQUE, (_, comment) => (comment ? ' ' : "''")).replace(/\s+/g, ' ').toLowerCase();
+  return bare.replace(FUNCTION_BODY, '').split(';').map((part) => part.trim()).filter(Boolean);
+}
+
+/** Whether a string has a statement that ends the transaction, at whatever place. */
+export function scriptEndsTransaction(config: unknown): boolean {
+  const text = textOf(config);
+  return text.includes(';') && statementsOf(text).some((statement) => ENDS.test(statement));
+}
 
 export function parseControl(config: unknown): Control | undefined {
   const text = textOf(config);
   if (!STARTS_AS_CONTROL.test(text)) return undefined;
 
-  const statements = text.replace(SPACES, ' ').split(';').map((part) => part.trim()).filter(Boolean);
-  const [, word, options = ''] = CONTROL.exec(String(statements[0]).toLowerCase()) ?? [];
+  const statements = statementsOf(text);
+  const [, word, options = ''] = CONTROL.exec(String(statements[0])) ?? [];
   if (word === undefined || options.startsWith(' to ')) return undefined;
 
   const verb = (SYNONYMS[word] ?? word) as Control['verb'];

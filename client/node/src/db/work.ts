@@ -5,7 +5,7 @@ import type { Pool, QueryArrayConfig } from 'pg';
 import { IdempotencyError, isConflict, sqlstate, TransactionEndedError, TransactionStateError } from '../errors';
 import { Client, type Transaction, workOf } from './client';
 import { type Connection, isSubmittable, textOf } from './connection';
-import { type Control, controlResult, parseControl } from './control';
+import { type Control, controlResult, parseControl, scriptEndsTransaction } from './control';
 import { plain } from './statement';
 import { Turns } from './turns';
 
@@ -13,7 +13,7 @@ const OVER = 'the call has ended, and so has its transaction';
 const UNDONE = "the key's transaction was rolled back, so this statement would commit without the key: if it should, wrap it in outside()";
 const ABORTED = "a statement of the work failed, which aborted the key's transaction, and the work went on: wrap that statement in a nested transaction, or in outside()";
 const MIXED = 'a nested transaction was rolled back, and with it a statement that was sent around it: send that statement through the nested transaction, or before or after it';
-const SCRIPT = "a string that begins or ends a transaction and goes on cannot run in the key's: send BEGIN, COMMIT and ROLLBACK as statements of their own";
+const SCRIPT = "a string of several statements cannot begin or end a transaction inside the key's: send BEGIN, COMMIT and ROLLBACK as statements of their own";
 const UNJOINED = "Prisma may merge this query with another request's: make every query on the client that $extends(joinTransactions) returns";
 const NOT_NESTED = "this statement cannot run inside the key's transaction: for an isolation level, pass it as the option isolation, and otherwise use outside()";
 
@@ -104,7 +104,7 @@ export class Work {
 
     const control = parseControl(config);
     if (control?.verb === 'begin') return this.begin(sender, control);
-    if (control?.verb === 'script') return Promise.reject(this.spoil(SCRIPT, TransactionStateError));
+    if (control ? control.verb === 'script' : scriptEndsTransaction(config)) return Promise.reject(this.spoil(SCRIPT, TransactionStateError));
     // Outside any transaction, the server would only warn.
     const stray = () => control && pooled && this.turns.holder !== sender && Promise.resolve(controlResult(control.verb));
     if (control && control.verb !== 'set') return this.inOrder(() => stray() || this.finishNested(sender, control));

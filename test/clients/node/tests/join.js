@@ -125,8 +125,24 @@ describe('the pool joins', () => {
     await committed(request, 0, undefined);
   });
 
+  it('and allows what only looks like the end of a transaction', async () => {
+    for (const sql of [
+      `SELECT '; COMMIT', E'\\'; END' AS "; END" -- ; END`, 'DO $x$ BEGIN PERFORM 1; END $x$', 'SELECT 1 /* /* */ ; ABORT */; SELECT 2;',
+      'CREATE FUNCTION pg_temp.one() RETURNS integer BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END; DROP FUNCTION pg_temp.one',
+      'SAVEPOINT mine; ROLLBACK WORK TO mine', `SELECT length(E'${'\\n; END'.repeat(300_000)}');`,
+    ]) {
+      const request = fresh();
+      await once(pool, request, () => pool.query(sql).then(paying(request, pool)));
+      await committed(request, 1, 'completed');
+    }
+  });
+
   it("and refuses a string that ends the key's transaction and goes on", async () => {
-    for (const end of ['ROLLBACK', 'COMMIT', '/* done */ end work', 'Abort', 'COMMIT AND CHAIN']) {
+    for (const end of [
+      'ROLLBACK', 'COMMIT', '/* done */ end work', 'Abort', 'COMMIT AND CHAIN', 'SELECT 1; ROLLBACK', 'SET LOCAL work_mem = 100; BEGIN; commit',
+      "SELECT 1; PREPARE TRANSACTION 'work'", `SELECT ';', E'\\'', $$'$$, $a$ $A$ ' $a$, 1 AS a$b$, 2 AS "'"; /* ' /* ' */ ' */ -- '\rCOMMIT`,
+      'CREATE PROCEDURE pg_temp.nothing() BEGIN ATOMIC END; END',
+    ]) {
       const request = fresh();
       const script = (db) => db.query(`${end}; INSERT INTO payments (tag) VALUES ('${request.key}')`);
       for (const work of [script, () => script(pool), () => inTransaction(pool, script)]) {

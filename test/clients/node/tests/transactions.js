@@ -105,16 +105,23 @@ describe("the work's own transactions", () => {
     await committed(request, 0, undefined);
   });
 
+  // With this setting, the package takes what follows `unseen` for a string.  Only the server's answer gives it away.
+  const unseen = "SELECT '\\''";
+  const blind = (tx) => tx.query('SET LOCAL standard_conforming_strings = off; SET LOCAL escape_string_warning = off');
+
   for (const [statement, state] of [
-    ['ROLLBACK'], ['COMMIT'], ['COMMIT AND CHAIN'], ['SELECT 1; ROLLBACK'], ['SELECT 1; ROLLBACK; BEGIN'],
-    ['SELECT 1; ROLLBACK AND CHAIN'], ['SELECT 1; ROLLBACK; SELECT 1; BEGIN'], ["PREPARE TRANSACTION 'work'"],
-    ['SELECT 1; COMMIT', 'processing'], ['SELECT 1; COMMIT; BEGIN', 'processing'],
+    ['ROLLBACK'], ['COMMIT'], ['COMMIT AND CHAIN'], [`${unseen}; ROLLBACK`], [`${unseen}; ROLLBACK; BEGIN`],
+    [`${unseen}; ROLLBACK AND CHAIN`], [`${unseen}; ROLLBACK; SELECT 1; BEGIN`], ["PREPARE TRANSACTION 'work'"],
+    [`${unseen}; COMMIT`, 'processing'], [`${unseen}; COMMIT; BEGIN`, 'processing'],
   ]) {
     it(`cannot pay after ${statement}`, async () => {
       const request = fresh();
       let outcomes;
-      // The payment is queued before the statement's end is known.
-      const work = async (tx) => void (outcomes = await Promise.allSettled([tx.query(statement), pay(tx, request)]));
+      const work = async (tx) => {
+        await blind(tx);
+        // The payment is queued before the statement's end is known.
+        outcomes = await Promise.allSettled([tx.query(statement), pay(tx, request)]);
+      };
       await assert.rejects(once(pool, request, work), TransactionEndedError);
       assert.ok(outcomes[1].reason instanceof TransactionEndedError);
       await committed(request, 0, state);
@@ -122,11 +129,12 @@ describe("the work's own transactions", () => {
     });
   }
 
-  for (const statement of ['SELECT 1 / 0', 'SELECT 1; ROLLBACK /* and */ AND /* a /* nested */ comment */ CHAIN', 'SELECT 1; ROLLBACK; SELECT 1; BEGIN']) {
+  for (const statement of ['SELECT 1 / 0', `${unseen}; ROLLBACK /* and */ AND /* a /* nested */ comment */ CHAIN`, `${unseen}; ROLLBACK; SELECT 1; BEGIN`]) {
     it(`commit nothing after ${statement}`, async () => {
       for (const call of [once, firstTime]) {
         const request = fresh();
         await assert.rejects(call(pool, request, async (tx) => {
+          await blind(tx);
           await Promise.allSettled([tx.query(statement), pay(tx, request)]);
         }), TransactionEndedError);
         await committed(request, 0, undefined);
