@@ -75,17 +75,36 @@ _READS = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _ENDS = re.compile(
-    rf"{_COMMENTS}(?:COMMIT|END|ABORT"
+    rf"{_COMMENTS}(?:COMMIT|END|ABORT|PREPARE\s+TRANSACTION"
     rf"|ROLLBACK(?!{_COMMENTS}(?:(?:WORK|TRANSACTION){_COMMENTS})?TO\b))\b",
     re.IGNORECASE,
 )
+# What may hold a semicolon: comments, which nest, strings and quoted names.  One that is not
+# closed runs to the end.
+_OPAQUE = re.compile(
+    r"--[^\r\n]*|/\*(?:[^/*]+|/\*.*?(?:\*/|\Z)|\*(?!/)|/)*(?:\*/)?"
+    r"""|\b[eE]'(?:[^'\\]+|\\.|'')*'?|'[^']*'?|"[^"]*"?"""
+    r"|(?<![\w$])(\$\w*\$).*?(?:\1|\Z)",
+    re.DOTALL,
+)
+_FUNCTION_BODY = re.compile(r"\bBEGIN\s+ATOMIC\b(?:.*?;)??\s*END\b", re.IGNORECASE | re.DOTALL)
 
 
-def ends_transaction(sql: object) -> bool:
-    """Judged by its first command only."""
-    return isinstance(sql, str) and bool(_ENDS.match(sql))
+def _statements_of(sql: str) -> list[str]:
+    if ";" not in sql:
+        return [sql]
+    return list(filter(str.strip, _FUNCTION_BODY.sub("", _OPAQUE.sub(" ", sql)).split(";")))
+
+
+def ends_transaction(sql: Any, connection: object) -> bool:
+    """Whether any of its statements does.  psycopg also takes bytes, and composed SQL."""
+    if hasattr(sql, "as_string"):
+        sql = sql.as_string(connection)
+    elif isinstance(sql, bytes):
+        sql = sql.decode("latin-1")
+    return isinstance(sql, str) and any(map(_ENDS.match, _statements_of(sql)))
 
 
 def writes(sql: object) -> bool:
-    """Whether a statement of the application's is a write, judged by its command."""
-    return not (isinstance(sql, str) and _READS.match(sql))
+    """Whether SQL of the application's has a write, judged by each statement's command."""
+    return not (isinstance(sql, str) and all(map(_READS.match, _statements_of(sql))))

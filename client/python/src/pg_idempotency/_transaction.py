@@ -262,7 +262,7 @@ class Transaction:
 
     def refuse_ending(self, sql: object) -> None:
         """The call fails even if the work goes on, as the work may have meant to undo writes."""
-        if ends_transaction(sql):
+        if ends_transaction(sql, self.driver.raw):
             self.broken = ENDED
             raise TransactionEndedError(ENDED)
 

@@ -404,9 +404,11 @@ def test_the_calls_join_an_atomic_block(site, seen, scope):
     assert (seen.state, site.committed) == ((1, "completed"), [False])
 
 
-@pytest.mark.parametrize("sql", ["COMMIT", "ROLLBACK", "SELECT 1; ROLLBACK"])
+@pytest.mark.parametrize("sql", ["COMMIT", "ROLLBACK", "SELECT 1; COMMIT", r"SELECT '\''; ABORT"])
 def test_the_orm_cannot_write_after_a_commit_or_rollback(site, seen, scope, sql):
     def work(_):
+        # This hides the last of them from the package until it has run.
+        connection.cursor().execute("SET LOCAL standard_conforming_strings = off")
         with contextlib.suppress(TransactionEndedError):
             connection.cursor().execute(sql)
         site.pay()
@@ -482,6 +484,19 @@ def test_a_write_to_another_database_is_refused_but_outside(site, seen, scope):
     with pytest.raises(TransactionStateError, match=r"'other'.*`using`.*outside"):
         site.post()
     assert (seen.state, site.committed) == ((2, None), [])
+
+
+def test_so_is_a_write_that_follows_a_read_in_one_string(site, seen, scope):
+    def work(_):
+        cursor = connections["other"].cursor()
+        cursor.execute("SELECT 1; SELECT '; DELETE';")
+        assert cursor.description
+        site.pay()
+        with pytest.raises(TransactionStateError, match="'other'"):
+            cursor.execute(f"SELECT 1; INSERT INTO payments (scope) VALUES ('{scope}')")
+
+    once(connection, scope=scope, key="k", work=work)
+    assert seen.state == (1, "completed")
 
 
 def test_a_replay_needs_the_objects_permission(site, seen, scope):

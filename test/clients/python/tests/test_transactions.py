@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import psycopg
+import psycopg.sql
 import pytest
 from psycopg import IsolationLevel
 from psycopg.pq import TransactionStatus
@@ -141,19 +142,65 @@ async def test_2_the_works_own_transactions_nest(client, seen, autocommit):
     assert seen.state == (3, "completed")
 
 
-@either_call
-@pytest.mark.parametrize(
-    "sql", ["COMMIT", "rollback", " /* why */ End work", "ABORT", "ROLLBACK AND CHAIN"]
-)
-async def test_2_a_statement_that_would_end_the_transaction_is_not_sent(client, seen, sql, call):
+async def send_unseen(tx, sql):
+    """With this setting, the package takes `sql` for part of a string."""
+    await done(tx.execute("SET LOCAL standard_conforming_strings = off"))
+    await done(tx.execute(rf"SELECT '\''; {sql}"))
+
+
+async def assert_not_sent(client, seen, call, sql, form=str):
     async def work(tx):
         await client.pay(tx)
+        script = f"{sql}; INSERT INTO payments (scope) VALUES ('{client.scope}')"
         with pytest.raises(TransactionEndedError):
-            await done(tx.execute(f"{sql}; INSERT INTO payments (scope) VALUES ('{client.scope}')"))
+            await done(tx.execute(form(script)))
 
     with pytest.raises(TransactionEndedError):
         await getattr(client, call)(await client.connect(), work=work)
     assert seen.state == (0, None)
+
+
+@either_call
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "COMMIT",
+        "rollback",
+        " /* why */ End work",
+        "ABORT",
+        "ROLLBACK AND CHAIN",
+        "SELECT 1; ROLLBACK",
+        "SELECT 1; PREPARE TRANSACTION 'work'",
+        "SELECT ';', E'\\'', $$'$$, $a$ $A$ ' $a$, 1 AS a$b$, 2 AS \"'\"; COMMIT",
+        "SELECT 1; /* ' /* ' */ ' */ -- '\rCOMMIT",
+        "CREATE PROCEDURE pg_temp.nothing() BEGIN ATOMIC END; END",
+    ],
+)
+async def test_2_a_statement_that_would_end_the_transaction_is_not_sent(client, seen, sql, call):
+    await assert_not_sent(client, seen, call, sql)
+
+
+@pytest.mark.parametrize("form", [str.encode, psycopg.sql.SQL])
+async def test_2_nor_is_it_sent_in_another_form(client, seen, form):
+    await assert_not_sent(client, seen, "once", "COMMIT", form)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT '; COMMIT', E'\\'; END' AS \"; END\" -- ; END",
+        "DO $x$ BEGIN PERFORM 1; END $x$",
+        "SELECT 1 /* /* */ ; ABORT */; SELECT 2;",
+        "CREATE PROCEDURE pg_temp.p() BEGIN ATOMIC SELECT 1; END; DROP PROCEDURE pg_temp.p",
+    ],
+)
+async def test_2_what_only_looks_like_an_end_is_sent(client, seen, sql):
+    async def work(tx):
+        await done(tx.execute(sql))
+        await client.pay(tx)
+
+    await client.once(await client.connect(), work=work)
+    assert seen.state == (1, "completed")
 
 
 @pytest.mark.parametrize("sql", ["ROLLBACK TO", "rollback work to", "ROLLBACK /**/ TRANSACTION TO"])
@@ -176,7 +223,7 @@ async def test_2_a_rollback_stops_the_next_statement_and_the_call(client, seen, 
     async def work(tx):
         cursor = tx.cursor()
         with contextlib.suppress(TransactionEndedError):
-            await done(tx.execute("SELECT 1; ROLLBACK"))
+            await send_unseen(tx, "ROLLBACK")
         for way in (tx, conn, cursor):
             with pytest.raises(TransactionEndedError):
                 await client.pay(way)
@@ -191,7 +238,7 @@ async def test_2_a_rollback_stops_the_next_statement_and_the_call(client, seen, 
 @pytest.mark.parametrize("sql", ["ROLLBACK AND CHAIN", "ROLLBACK; BEGIN"])
 async def test_2_a_swapped_transaction_is_not_committed(client, seen, sql, call):
     async def work(tx):
-        await done(tx.execute(f"SELECT 1; {sql}"))
+        await send_unseen(tx, sql)
         await client.pay(tx)
 
     with pytest.raises(TransactionEndedError):
@@ -217,7 +264,7 @@ async def test_2_the_drivers_commit_and_rollback_act_on_a_savepoint(client, seen
 @pytest.mark.parametrize("sql", ["COMMIT AND CHAIN", "COMMIT; BEGIN"])
 async def test_2_a_chained_commit_is_an_error(client, seen, sql, call):
     async def work(tx):
-        await done(tx.execute(f"SELECT 1; {sql}"))
+        await send_unseen(tx, sql)
         await client.pay(tx)
 
     with pytest.raises(TransactionEndedError):
@@ -228,7 +275,7 @@ async def test_2_a_chained_commit_is_an_error(client, seen, sql, call):
 async def test_2_a_commit_leaves_the_key_taken(client, seen):
     async def work(tx):
         await client.pay(tx)
-        await done(tx.execute("SELECT 1; COMMIT"))
+        await send_unseen(tx, "COMMIT")
 
     conn = await client.connect()
     with pytest.raises(TransactionEndedError):
