@@ -13,13 +13,17 @@ from .._statements import Query, Row, Statement
 #: Calls a function that uses a DB-API connection.  An async driver's needs a greenlet.
 Bridge = Callable[[Callable[[], Any]], Awaitable[Any]]
 
-#: By libpq's transaction status.
-STATES: dict[int, State] = {0: "idle", 1: "open", 2: "open", 3: "failed"}
+_STATES: dict[int, State] = {0: "idle", 1: "open", 2: "open", 3: "failed"}
 _PAYLOADS = ("payload", "payloads", "request", "target", "headers", "body", "result", "checkpoint")
 
 
 async def directly(function: Callable[[], Any]) -> Any:
     return function()
+
+
+def state_of(transaction_status: int) -> State:
+    """What libpq's transaction status means."""
+    return _STATES.get(transaction_status, "closed")
 
 
 def hang_up(raw: Any) -> None:
@@ -71,7 +75,7 @@ class Psycopg2(Driver):
 
     def state(self) -> State:
         raw = self.raw
-        return "closed" if raw.closed else STATES.get(raw.info.transaction_status, "closed")
+        return "closed" if raw.closed else state_of(raw.info.transaction_status)
 
     async def prepare(self, isolation: str | None, single: bool) -> list[str]:
         raw, ours = self.raw, False

@@ -13,7 +13,7 @@ from .._context import Borrower, Context, context_of
 from .._errors import NO_SUCH_STATEMENT, TransactionStateError, sqlstate_of
 from .._sources import CONNECT_TIMEOUT, Connection, Driver, Source, State, no_connection
 from .._statements import Query, Row, Statement
-from .dbapi import STATES, hang_up
+from .dbapi import hang_up, state_of
 from .joined import AsyncJoinedConnection, JoinedConnection, borrower_of, patching
 
 # A pooler gives its clients process ids of its own making.
@@ -69,7 +69,7 @@ class Psycopg(Driver):
         self.threshold = raw.prepare_threshold
 
     def state(self) -> State:
-        return STATES.get(self.raw.pgconn.transaction_status, "closed")
+        return state_of(self.raw.pgconn.transaction_status)
 
     async def prepare(self, isolation: str | None, single: bool) -> list[str]:
         raw, facts = self.raw, self.facts
@@ -142,9 +142,9 @@ class Psycopg(Driver):
         prepare = None if self.facts.direct else False
         for it in statements:
             if isinstance(it, Query):
+                sql, sender = it.statement.numbered, cursor
                 if it.statement.columns:
-                    answering = kind(self.raw, row_factory=tuple_row)
-                sql, sender = it.statement.numbered, answering or cursor
+                    sender = answering = kind(self.raw, row_factory=tuple_row)
                 await resolve(sender.execute(sql, it.parameters, prepare=prepare, binary=True))
             else:
                 await resolve(cursor.execute(it, prepare=False))
@@ -212,7 +212,7 @@ class _ConnectionSource(Source):
         return (_Connection if self.is_spare else _CallersConnection)(Psycopg(self.db))
 
     def has_idle(self) -> bool:
-        return STATES.get(self.db.pgconn.transaction_status) == "idle"
+        return state_of(self.db.pgconn.transaction_status) == "idle"
 
     def home(self) -> tuple[dict[Hashable, Any], Hashable]:
         """A program that connects for each job must not purge for each job."""
