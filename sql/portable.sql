@@ -71,7 +71,7 @@ END IF;
 
 -- The functions that anyone may call.  They read no table.
 SET LOCAL pg_idempotency.open_to_all =
-    '{api_version,max_result_size,fingerprint,fingerprint_request,canonical_json,derive_key,_in_doubt,_expired}';
+    '{api_version,max_result_size,fingerprint,fingerprint_request,canonical_json,derive_key,_in_doubt,_expired,_parse_json}';
 
 -- Close the functions again after a restore that left the rights out.  A Citus
 -- node that was added later has the same gap, which we cannot see from here, so
@@ -1204,6 +1204,27 @@ CREATE OR REPLACE FUNCTION idempotency._term(name text, policy interval, fallbac
 COMMENT ON FUNCTION idempotency._reserve IS 'internal: announce a new key, and see that nothing stands in its way';
 COMMENT ON FUNCTION idempotency._is_still_new IS 'internal: whether a reserved key still has no row';
 COMMENT ON FUNCTION idempotency._term IS 'internal: the ttl or lease of a new key that was given none';
+
+-- A cast to jsonb whose errors quote nothing, for clients that have no parser:
+-- PostgreSQL's own would put a piece of the payload in the server's log.  It takes
+-- bytes, because text in a bad encoding is refused, and quoted, while it is bound.
+-- Anyone may call it, as fingerprint(), and it runs under the caller's search path.
+CREATE OR REPLACE FUNCTION idempotency._parse_json(bytes bytea) RETURNS jsonb
+    STABLE STRICT LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN pg_catalog.convert_from(bytes, pg_catalog.pg_client_encoding())::pg_catalog.jsonb;
+EXCEPTION
+    WHEN invalid_text_representation THEN
+        RAISE invalid_text_representation USING MESSAGE = 'invalid input syntax for type json';
+    WHEN character_not_in_repertoire THEN
+        RAISE character_not_in_repertoire USING MESSAGE = 'invalid byte sequence in JSON';
+    WHEN untranslatable_character THEN
+        RAISE untranslatable_character USING
+            MESSAGE = 'unsupported Unicode escape sequence or character in JSON',
+            HINT = 'Type jsonb cannot hold U+0000, or a character that the database''s encoding lacks.';
+END $$;
+
+COMMENT ON FUNCTION idempotency._parse_json IS 'internal: a cast to jsonb whose errors quote nothing, for clients';
 
 -- Under READ COMMITTED, a statement that locks rows evaluates its expressions again
 -- for a row that another transaction has changed.  The second call would look like a

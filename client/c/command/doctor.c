@@ -35,7 +35,7 @@ static const Check checks[] = {
 	 "                        has_function_privilege('public', 'idempotency._set_access'::regproc, 'EXECUTE')) r (repairable)"
 	 " WHERE pronamespace = 'idempotency'::regnamespace AND has_function_privilege('public', oid, 'EXECUTE')"
 	 "   AND proname <> ALL ('{api_version,max_result_size,fingerprint,fingerprint_request,canonical_json,derive_key,"
-	 "_in_doubt,_expired}')"
+	 "_in_doubt,_expired,_parse_json}')"
 	 " GROUP BY repairable",
 	 "Only roles with a level may reach the keys."},
 

@@ -70,7 +70,7 @@ for my $edition (sort keys %script)
 			   AND has_function_privilege('mallory', oid, 'EXECUTE')
 			ORDER BY 1
 			SQL
-		"api_version\ncanonical_json\nderive_key\nfingerprint\nfingerprint_request\nmax_result_size",
+		"_parse_json\napi_version\ncanonical_json\nderive_key\nfingerprint\nfingerprint_request\nmax_result_size",
 		"$edition: default privileges give nothing away");
 	$node->safe_psql('postgres', $drop);
 }

@@ -21,7 +21,7 @@ SELECT substring(call FROM '\w+'), 'SELECT idempotency.' || call
     $$http_begin('rights', 'k', 'POST', '/')$$, $$http_finish('rights', current_user, tok('first'), 'external', 201)$$,
     $$http_lease('POST', '/')$$, $$message_ttl()$$, $$needs_purging()$$, $$max_result_size()$$,
     $$list_keys('rights')$$, $$erase_scope('absent')$$,
-    $$_claim('rights', 'k', NULL, '')$$,
+    $$_claim('rights', 'k', NULL, '')$$, $$_parse_json('1')$$,
     $$metrics()$$, $$recover('rights', 'k')$$, $$erase('rights', 'absent')$$, $$purge()$$,
     $$suspected_duplicates('1 s')$$, $$stats_reset()$$,
     $$grant_access(current_user::regrole, 'operator')$$, $$revoke_access('regress_monitor', 'monitor')$$]) call;
