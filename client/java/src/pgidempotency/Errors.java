@@ -18,7 +18,7 @@ final class Errors {
     private Errors() {
     }
 
-    /** For an error in one of our own statements. Detail and context are dropped, as they quote JSON. */
+    /** For an error in one of our own statements. Detail and context are dropped, as they can quote data. */
     static SQLException translate(SQLException error) {
         if (error instanceof IdempotencyException) {
             return error;

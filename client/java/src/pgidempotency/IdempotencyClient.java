@@ -212,9 +212,9 @@ public final class IdempotencyClient {
         Errors.refuse(request.fingerprint != null || request.ignore.length > 0,
                 "run takes a whole payload, and neither a fingerprint nor ignore");
         long start = System.nanoTime();
-        Sql sql = Sql.select(Answer.COLUMNS + " FROM idempotency.run(?, ?, ?, ?, ?, ?, ?, ?)", request.scope,
-                request.key, request.payload, function, request.operation, request.ttl, request.maxWait,
-                request.subject);
+        Sql sql = Sql.select(Answer.COLUMNS + " FROM idempotency.run(?, ?, " + Json.PARAMETER + ", ?, ?, ?, ?, ?)",
+                request.scope, request.key, Json.of(request.payload), function, request.operation, request.ttl,
+                request.maxWait, request.subject);
 
         Answer answer = send(request.isolation == null ? sql : sql.after(request.isolation.statement()), sql,
                 request.retries, Answer::read);

@@ -108,8 +108,8 @@ final class Lease implements Attempt, AutoCloseable {
         if (transaction != null) {
             throw Errors.wrongState("a checkpoint would be rolled back with the transaction: save it before begin()");
         }
-        duringWork(Sql.select("idempotency.checkpoint(?, ?, ?, ?)", grant.scope(), grant.key(), grant.token(), json),
-                row -> null);
+        duringWork(Sql.select("idempotency.checkpoint(?, ?, ?, " + Json.PARAMETER + ")",
+                grant.scope(), grant.key(), grant.token(), Json.of(json)), row -> null);
     }
 
     @Override
@@ -194,7 +194,8 @@ final class Lease implements Attempt, AutoCloseable {
             }
         }
         Response stored = settle(finish, response::asStored);
-        return stored != null ? stored : send(Sql.select("?::jsonb AS result", response.result()), response::asStored);
+        return stored != null ? stored
+                : send(Sql.select(Json.PARAMETER + " AS result", Json.of(response.result())), response::asStored);
     }
 
     /** The work has returned. Gives its transaction, if it has one. */

@@ -56,14 +56,14 @@ public final class Request {
      */
     Sql select(String call, String rest, Object... values) {
         String digest = "?";
-        Stream<Object> digested = Stream.of(payload == null ? fingerprint : (Object) payload);
+        Stream<Object> digested = Stream.of(payload == null ? fingerprint : (Object) Json.of(payload));
         if (ignore.length > 0) {
             // With no target, this is the fingerprint of the payload less what is ignored.
-            digest = "idempotency.fingerprint_request(pg_catalog.convert_to(?::jsonb::text, 'UTF8'),"
+            digest = "idempotency.fingerprint_request(pg_catalog.convert_to(" + Json.PARAMETER + "::text, 'UTF8'),"
                     + " 'application/json', '', ?)";
-            digested = Stream.of(payload, ignore);
+            digested = Stream.of(Json.of(payload), ignore);
         } else if (payload != null) {
-            digest = "idempotency.fingerprint(?)";
+            digest = "idempotency.fingerprint(" + Json.PARAMETER + ")";
         }
         return Sql.select(call + "(?, ?, " + digest + ", ?, " + rest,
                 Stream.of(Stream.of(scope, key), digested, Stream.of(operation), Stream.of(values))

@@ -65,8 +65,10 @@ public record Response(int status, byte[] body, String result, boolean failed) {
 
     /** The call that stores it, whose row is for {@link #asStored}. */
     Sql finishing(String scope, String key, UUID token) {
+        // Without OFFSET the server would parse the result once for each mention.
         return Sql.select("result, idempotency." + (failed ? "fail" : "complete") + "(?, ?, ?, result, ?, ?)"
-                + " FROM (SELECT ?::jsonb AS result) given", scope, key, token, status, body, result);
+                + " FROM (SELECT " + Json.PARAMETER + " AS result OFFSET 0) given",
+                scope, key, token, status, body, Json.of(result));
     }
 
     /** With the result as {@code jsonb} spells it, so that the first answer equals its replay. */

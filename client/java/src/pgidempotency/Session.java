@@ -270,9 +270,11 @@ final class Session implements AutoCloseable {
             statement.setBytes(index, bytes);
         } else if (value instanceof String[] texts) {
             statement.setArray(index, driver.createArrayOf("text", texts));
-        } else if (value instanceof String text && !UTF_8.newEncoder().canEncode(text)) {
+        } else if (value != null && !UTF_8.newEncoder().canEncode(value.toString())) {
             // The driver would send "?" for it, which makes different keys alike.
             throw new UsageException("an argument holds half of a surrogate pair", "22021", null);
+        } else if (value instanceof Json json) {
+            statement.setBytes(index, json.text().getBytes(UTF_8));
         } else {
             statement.setObject(index, value == null ? null : value.toString(), Types.OTHER);
         }

@@ -15,6 +15,9 @@ import java.util.List;
 import java.util.concurrent.Future;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.function.Executable;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.postgresql.util.PSQLException;
 import pgidempotency.Answer;
 import pgidempotency.IdempotencyClient;
@@ -186,6 +189,37 @@ final class CallsTest extends Fixture {
             pay(tx);
             return Response.of(200, new byte[16 * 1024 * 1024 + 1]);
         }));
+        assertCommitted(null, null);
+    }
+
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', value = {
+        "{\"card\": HIDDEN}|22P02|invalid input syntax for type json",
+        "[\"HIDDEN\\ud83d\"]|22P02|invalid input syntax for type json",
+        "[\"HIDDEN\\u0000\"]|22P05|unsupported Unicode escape sequence",
+        "[\"HIDDEN\", 1e999999]|22003|value overflows numeric format"})
+    void keepsRefusedJsonOutOfTheServersLog(String json, String state, String message) throws SQLException {
+        Request bad = builder().payload(json).build();
+        Request external = Request.builder("external", key + "-result").build();
+        Request saving = Request.builder("external", key + "-checkpoint").build();
+        for (Executable call : List.<Executable>of(
+                () -> client.once(bad, Fixture::mustNotRun),
+                () -> client.once(builder().payload(json).ignore("/sent").build(), Fixture::mustNotRun),
+                () -> client.onceExternal(bad, Fixture::mustNotRun),
+                () -> client.firstTime(bad, Fixture::mustNotRun),
+                () -> client.run(bad, "pay"),
+                () -> client.once(request(), tx -> pay(tx).withResult(json)),
+                () -> client.once(request(), tx -> pay(tx).withResult(json).asFailure()),
+                () -> client.onceExternal(external, attempt -> Response.of(200, "").withResult(json)),
+                () -> client.onceExternal(saving, attempt -> {
+                    attempt.saveCheckpoint(json);
+                    return null;
+                }))) {
+            UsageException error = assertThrows(UsageException.class, call);
+            assertEquals(state, error.getSQLState());
+            assertTrue(error.getMessage().startsWith(message), error.getMessage());
+            assertNotLogged("HIDDEN");
+        }
         assertCommitted(null, null);
     }
 

@@ -84,6 +84,11 @@ abstract class Fixture {
         assertEquals("t", query(OBSERVER, "SELECT pg_terminate_backend(?::integer, 60000)", pid));
     }
 
+    static void assertNotLogged(String text) throws SQLException {
+        assertEquals("0", query(OBSERVER,
+                "SELECT strpos(encode(pg_read_binary_file('server.log'), 'escape'), ?)", text));
+    }
+
     static <T> Response mustNotRun(T given) {
         throw new AssertionError("the work ran");
     }
