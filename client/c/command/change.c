@@ -13,13 +13,10 @@
 static void
 check_json(const char *body)
 {
-	PGresult *parsed = try_query("SELECT $1::json IS NULL", WITH(body));
-
-	if (parsed == NULL)
+	if (!is_valid_as("json", body))
 		quit(
 			TROUBLE,
 			"--data is not JSON: correct it, or name its type with -H 'Content-Type: text/plain'");
-	PQclear(parsed);
 }
 
 /* What -H gives, in the form of a stored response. */

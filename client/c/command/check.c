@@ -159,13 +159,17 @@ try_lost_response(void)
 static const char *
 varied_body(void)
 {
-	PGresult *row = try_query(
+	PGresult *row;
+	const char *varied;
+
+	if (!is_valid_as("jsonb", body))
+		return NULL;
+	row = try_query(
 		"SELECT coalesce(jsonb_object_agg(key, CASE jsonb_typeof(value) WHEN 'number'"
 		"       THEN to_jsonb(value::numeric + 1) ELSE value END), '{}') || '{\"pgidem_check\": true}'"
 		"  FROM jsonb_each($1::jsonb)",
 		WITH(body));
-	const char *varied = value_in(row, 0, 0);
-
+	varied = value_in(row, 0, 0);
 	PQclear(row);
 	return varied;
 }

@@ -159,6 +159,7 @@ PGresult *query(const char *sql, const char *const *arguments);
 const char *value_in(const PGresult *rows, int row, int column);
 const char *query_value(const char *sql, const char *const *arguments);
 bool query_is_true(const char *sql, const char *const *arguments);
+bool is_valid_as(const char *type, const char *text);
 const char *find_role(const char *typed);
 Installation find_installation(void);
 

@@ -163,6 +163,35 @@ query_is_true(const char *sql, const char *const *arguments)
 	return value != NULL && *value == 't';
 }
 
+/*
+ * Whether a cast would take the text.  One that fails is quoted in the
+ * server's log.  This does without _parse_json(), since check needs no
+ * installation.
+ */
+bool
+is_valid_as(const char *type, const char *text)
+{
+	char *hex = allocate(2 * strlen(text) + 1);
+	bool valid;
+
+	for (char *out = hex; *text != '\0'; text++)
+		out += sprintf(out, "%02x", (unsigned char) *text);
+
+	begin();
+	PQclear(query("SELECT set_config('pgidem.text', $1, true) IS NULL",
+				  WITH(hex)));
+	execute(format(
+		"DO $$ BEGIN"
+		"  PERFORM convert_from(decode(current_setting('pgidem.text'), 'hex'), pg_client_encoding())::%s;"
+		"  SET LOCAL pgidem.text = valid;"
+		"EXCEPTION WHEN OTHERS THEN END $$",
+		type));
+	valid =
+		query_is_true("SELECT current_setting('pgidem.text') = 'valid'", NULL);
+	execute("COMMIT");
+	return valid;
+}
+
 /* The name of a role as SQL writes it.  As typed, its letter case may differ.
  */
 const char *

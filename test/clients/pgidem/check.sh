@@ -48,6 +48,9 @@ test_routes() {
 test_more_routes() {
 	gives /waits 'exit 0' --timeout 12
 	gives /transaction 'exit 0' -X put --key-header X-Request-Key --other-data 'not JSON'
+	is "$(verdicts check "$url/transaction" --table effects --data 'card=HIDDEN' --yes)" 'other payload unknown, exit 2' \
+		'a body that is not JSON'
+	is "$(grep -c HIDDEN "$PGDATA/server.log")" 0 "  is not quoted in the server's log"
 	gives /unique 'two at once unknown, exit 2'
 	is "$(verdicts check "$url/unique" --table effects --data '{"order": "{{key}}"}' --yes)" 'exit 0' '  until it has {{key}}'
 	gives /own-table 'expiry skipped, exit 0'

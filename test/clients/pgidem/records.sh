@@ -62,8 +62,10 @@ test_settling() {
 	fails 'only one' 2 'say --done' settle pay a --yes --done --not-done
 	fails 'a free key has no response' 2 'stores no response' settle pay a --yes --not-done --data '{}'
 	fails 'a cookie is not stored' 2 'never replayed' settle pay a --yes --done -H 'Set-Cookie: a=1'
-	fails 'bad JSON' 2 'json' settle pay c --yes --done --result '{'
-	fails 'a body that is not JSON' 2 'is not JSON' settle pay a --yes --done --data '{id: 7}'
+	fails 'bad JSON' 2 'json' settle pay c --yes --done --result '{HIDDEN'
+	fails 'a body that is not JSON' 2 'is not JSON' settle pay a --yes --done --data '{HIDDEN: 7}'
+	is "$(grep -c HIDDEN "$PGDATA/server.log")" 0 "the server's log quotes neither"
+	fails 'a body need not suit jsonb' 2 'Add --yes' settle pay a --done --data '["\u0000\ud83d", "\\u0000"]'
 	fails 'unless it has another type' 2 'Add --yes' settle pay a --done --data paid -H 'Content-Type: text/plain'
 	fails 'off a terminal it needs --yes' 2 'Add --yes' settle pay a --done
 	like "$(on_terminal no settle pay a --done)" 'nothing was changed.*exit 1' 'on one, it asks'
