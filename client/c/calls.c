@@ -83,7 +83,7 @@ pgidem_checkpoint(pgidem *db, const char *scope, const char *key,
 
 	pgi_start_with_key(&call, STMT_CHECKPOINT, scope, key);
 	pgi_add_token(&call, owners_token(db, token));
-	pgi_add_json(&call, json);
+	pgi_add_text(&call, json);
 	return pgi_execute(db, &call, NULL);
 }
 
@@ -174,7 +174,7 @@ pgidem_fingerprint(pgidem *db, const char *json, const char *const *ignore,
 	Call call;
 
 	pgi_call_init(&call, STMT_FINGERPRINT);
-	pgi_add_json(&call, json);
+	pgi_add_text(&call, json);
 	pgi_add_ignore(&call, ignore);
 	return pgi_fetch_value(db, &call, fingerprint, PGIDEM_FINGERPRINT_SIZE);
 }

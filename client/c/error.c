@@ -90,7 +90,7 @@ pgi_libpq_error(pgidem *db, const PGresult *result)
 						 *message ? message : "no connection to the server");
 	}
 
-	/* Detail and context are left out: they quote rows and malformed JSON. */
+	/* Detail and context are left out: they can quote rows and payloads. */
 	snprintf(db->sqlstate, sizeof(db->sqlstate), "%s", sqlstate);
 	snprintf(db->message, sizeof(db->message), "%s%s%s", primary,
 			 hint ? ". " : "", hint ? hint : "");

@@ -30,8 +30,7 @@ enum
 	TEXTARRAYOID = 1009,
 	TIMESTAMPTZOID = 1184,
 	INTERVALOID = 1186,
-	UUIDOID = 2950,
-	JSONBOID = 3802
+	UUIDOID = 2950
 };
 
 /* Writes a big-endian integer, and returns its end. */
@@ -230,7 +229,6 @@ void pgi_add_bytes(Call *call, const void *bytes, size_t length);
 void pgi_add_text(Call *call, const char *text);
 void pgi_add_header(Call *call, const char *value);
 void pgi_add_target(Call *call, const char *target);
-void pgi_add_json(Call *call, const char *json);
 void pgi_add_text_array(Call *call, const char *const *items, size_t count);
 void pgi_add_fingerprints(Call *call, const unsigned char *const *items,
 						  size_t count);

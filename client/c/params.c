@@ -11,7 +11,6 @@
 
 #include "internal.h"
 
-#define TEXT_FORMAT 0
 #define BINARY_FORMAT 1
 
 void
@@ -117,14 +116,6 @@ void
 pgi_add_target(Call *call, const char *target)
 {
 	add_ascii(call, target, "%%%02X");
-}
-
-/* Binary jsonb is the text behind a version byte, which would need a copy. */
-void
-pgi_add_json(Call *call, const char *json)
-{
-	pgi_add_text(call, json);
-	call->formats[call->count - 1] = TEXT_FORMAT;
 }
 
 /* An array's element, which is NULL for SQL's NULL, and its length. */

@@ -68,7 +68,7 @@ pgi_start_with_request(Call *call, StatementId statement,
 	if (request->json != NULL)
 	{
 		call->statement += STMT_CLAIM_JSON - STMT_CLAIM;
-		pgi_add_json(call, request->json);
+		pgi_add_text(call, request->json);
 	}
 	else if (has_bytes(request))
 	{
@@ -91,7 +91,7 @@ pgi_add_response(Call *call, const pgidem_response *response)
 
 	if (response == NULL)
 		response = &no_response;
-	pgi_add_json(call, response->json);
+	pgi_add_text(call, response->json);
 	if (response->status != 0)
 		pgi_add_int4(call, response->status);
 	else

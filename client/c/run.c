@@ -241,7 +241,7 @@ pgidem_run_sql(pgidem *db, const pgidem_request *request, const char *work,
 
 	request = pgi_request_or_empty(request);
 	pgi_start_with_key(&call, STMT_RUN, request->scope, request->key);
-	pgi_add_json(&call, request->json);
+	pgi_add_text(&call, request->json);
 	pgi_add_text(&call, work);
 	pgi_add_text(&call, request->operation ? request->operation : "");
 	pgi_add_interval(&call, request->ttl_ms);

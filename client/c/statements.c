@@ -32,6 +32,9 @@
 #define READS(name, sql) {{NAME(name), sql UNCACHED}}, false
 #define WRITES(name, sql) {{NAME(name), sql UNCACHED}, {NAME(name "_watched"), sql UNCACHED WITH_WARNINGS}}, true
 
+/* JSON is sent as bytea: the server's log would quote what a cast refuses. */
+#define JSON(parameter) "idempotency._parse_json(" parameter ")"
+
 #define COMMAND(name, sql) {{{NAME(name), sql}}, false, {0}}
 
 #define CALL(access, function, arguments, ...) \
@@ -43,7 +46,7 @@
  */
 #define PAYLOAD_FORMS(...) \
 	FORM("", "$3", BYTEAOID, __VA_ARGS__), \
-	FORM("_json", "idempotency.fingerprint($3, $5)", JSONBOID, __VA_ARGS__), \
+	FORM("_json", "idempotency.fingerprint(" JSON("$3") ", $5)", BYTEAOID, __VA_ARGS__), \
 	FORM("_bytes", "pg_catalog.sha256($3)", BYTEAOID, __VA_ARGS__)
 #define FORM(suffix, payload, type, access, function, rest, ...) \
 	{access(function suffix, "SELECT idempotency." function "($1, $2, " payload ", $4" rest ")"), \
@@ -68,18 +71,18 @@ const Statement pgi_statements[STMT_COUNT] = {
 		TEXTARRAYOID),
 	[STMT_FIRST_TIME] = PAYLOAD_FORMS(WRITES, "first_time", ", $6, $7",
 		TEXTARRAYOID, INTERVALOID, INTERVALOID),
-	[STMT_COMPLETE] = CALL(WRITES, "complete", "($1, $2, $3, $4, $5, $6)",
-		TEXTOID, TEXTOID, UUIDOID, JSONBOID, INT4OID, BYTEAOID),
-	[STMT_FAIL] = CALL(WRITES, "fail", "($1, $2, $3, $4, $5, $6)",
-		TEXTOID, TEXTOID, UUIDOID, JSONBOID, INT4OID, BYTEAOID),
+	[STMT_COMPLETE] = CALL(WRITES, "complete", "($1, $2, $3, " JSON("$4") ", $5, $6)",
+		TEXTOID, TEXTOID, UUIDOID, BYTEAOID, INT4OID, BYTEAOID),
+	[STMT_FAIL] = CALL(WRITES, "fail", "($1, $2, $3, " JSON("$4") ", $5, $6)",
+		TEXTOID, TEXTOID, UUIDOID, BYTEAOID, INT4OID, BYTEAOID),
 	[STMT_RELEASE] = CALL(WRITES, "release", "($1, $2, $3)",
 		TEXTOID, TEXTOID, UUIDOID),
-	[STMT_CHECKPOINT] = CALL(WRITES, "checkpoint", "($1, $2, $3, $4)",
-		TEXTOID, TEXTOID, UUIDOID, JSONBOID),
+	[STMT_CHECKPOINT] = CALL(WRITES, "checkpoint", "($1, $2, $3, " JSON("$4") ")",
+		TEXTOID, TEXTOID, UUIDOID, BYTEAOID),
 	[STMT_EXTEND] = CALL(WRITES, "extend", "($1, $2, $3, $4)",
 		TEXTOID, TEXTOID, UUIDOID, INTERVALOID),
-	[STMT_FINGERPRINT] = CALL(READS, "fingerprint", "($1, $2)",
-		JSONBOID, TEXTARRAYOID),
+	[STMT_FINGERPRINT] = CALL(READS, "fingerprint", "(" JSON("$1") ", $2)",
+		BYTEAOID, TEXTARRAYOID),
 	[STMT_DERIVE_KEY] = CALL(READS, "derive_key", "($1, $2, $3)",
 		TEXTOID, TEXTOID, TEXTOID),
 	[STMT_RECOVER] = CALL(WRITES, "recover", "($1, $2, $3)",
@@ -95,8 +98,8 @@ const Statement pgi_statements[STMT_COUNT] = {
 	[STMT_FIRST_TIME_BATCH] = {
 		WRITES("first_time_batch", "SELECT ordinal FROM idempotency.first_time_batch($1, $2, $3, $4, $5, $6)"),
 		{TEXTOID, TEXTARRAYOID, BYTEAARRAYOID, TEXTOID, INTERVALOID, INTERVALOID}},
-	[STMT_RUN] = CALL(WRITES, "run", "($1, $2, $3, $4, $5, $6, $7, $8)",
-		TEXTOID, TEXTOID, JSONBOID, TEXTOID, TEXTOID, INTERVALOID, INTERVALOID, TEXTOID),
+	[STMT_RUN] = CALL(WRITES, "run", "($1, $2, " JSON("$3") ", $4, $5, $6, $7, $8)",
+		TEXTOID, TEXTOID, BYTEAOID, TEXTOID, TEXTOID, INTERVALOID, INTERVALOID, TEXTOID),
 	[STMT_INSPECT] = CALL(READS, "inspect", "($1, $2)",
 		TEXTOID, TEXTOID),
 	[STMT_RECOVER_NEXT] = CALL(WRITES, "recover_next", "($1, $2, $3)",
@@ -105,14 +108,14 @@ const Statement pgi_statements[STMT_COUNT] = {
 		TEXTOID, TEXTOID),
 	[STMT_RETAIN] = CALL(WRITES, "retain", "($1, $2, $3)",
 		TEXTOID, INTERVALOID, TEXTOID),
-	[STMT_IMPORT_KEY] = PAYLOAD_FORMS(WRITES, "import_key", ", $6, $7, $8, $9, $10, $11, $12, $13",
-		TEXTARRAYOID, BOOLOID, TEXTOID, JSONBOID, INT4OID, BYTEAOID, TIMESTAMPTZOID, INTERVALOID, TEXTOID),
+	[STMT_IMPORT_KEY] = PAYLOAD_FORMS(WRITES, "import_key", ", $6, $7, " JSON("$8") ", $9, $10, $11, $12, $13",
+		TEXTARRAYOID, BOOLOID, TEXTOID, BYTEAOID, INT4OID, BYTEAOID, TIMESTAMPTZOID, INTERVALOID, TEXTOID),
 	[STMT_HTTP_BEGIN] = CALL(WRITES, "http_begin",
 		"($1, $2, $3, $4, $5, $6, $7, COALESCE($8, '{}'), $9, $10, $11, $12, $13, $14, $15)",
 		TEXTOID, TEXTOID, TEXTOID, TEXTOID, TEXTOID, BYTEAOID, TEXTOID, TEXTARRAYOID,
 		INTERVALOID, INTERVALOID, INTERVALOID, BOOLOID, TEXTOID, UUIDOID, TEXTOID),
-	[STMT_HTTP_FINISH] = CALL(WRITES, "http_finish", "($1, $2, $3, $4, $6, COALESCE($5, '{}'), $7, $8, $9)",
-		TEXTOID, TEXTOID, UUIDOID, TEXTOID, JSONBOID, INT4OID, BYTEAOID, TEXTOID, BOOLOID),
+	[STMT_HTTP_FINISH] = CALL(WRITES, "http_finish", "($1, $2, $3, $4, $6, COALESCE(" JSON("$5") ", '{}'), $7, $8, $9)",
+		TEXTOID, TEXTOID, UUIDOID, TEXTOID, BYTEAOID, INT4OID, BYTEAOID, TEXTOID, BOOLOID),
 	[STMT_LIST_KEYS] = CALL(READS, "list_keys", "($1, $2, $3, $4)",
 		TEXTOID, TEXTOID, TEXTOID, INT4OID),
 	[STMT_LIST_IN_DOUBT] = {

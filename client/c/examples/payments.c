@@ -112,6 +112,18 @@ call(pgidem *db, const char *sql, const Request *request, const char *argument)
 	return PQexecParams(pgidem_conn(db), sql, 2, NULL, values, NULL, NULL, 0);
 }
 
+/* PostgreSQL's log would quote a body that its cast to jsonb refuses. */
+static bool
+has_json(const Request *request)
+{
+	json_t *parsed = json_loads(
+		request->body, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL, NULL);
+	bool valid = parsed != NULL && strlen(request->body) == request->length;
+
+	json_decref(parsed);
+	return valid;
+}
+
 /*
  * The work, run only for the key's owner, in the claim's transaction.  The
  * server judges the status: it stores a 201 or a 402, and a 400 frees the key.
@@ -124,7 +136,7 @@ create_payment(pgidem *db, pgidem_result *claim, void *arg)
 	pgidem_error error = PGIDEM_ERR_INVALID;
 	pgidem_response response = problem_response(&bad_json);
 
-	if (strlen(request->body) == request->length)
+	if (has_json(request))
 	{
 		row = call(db, "SELECT * FROM create_payment($1, $2)", request,
 				   request->body);

@@ -240,6 +240,7 @@ main(void)
 	bool passed;
 
 	suite_add_tcase(suite, calls_tests());
+	suite_add_tcase(suite, json_tests());
 	suite_add_tcase(suite, batch_tests());
 	suite_add_tcase(suite, operator_tests());
 	suite_add_tcase(suite, run_tests());

@@ -79,6 +79,7 @@ pgidem_verdict charge(pgidem *handle, pgidem_result *claim, void *work);
 pgidem_verdict call_gateway(pgidem *handle, pgidem_result *claim, void *work);
 
 TCase *calls_tests(void);
+TCase *json_tests(void);
 TCase *batch_tests(void);
 TCase *operator_tests(void);
 TCase *run_sql_tests(void);

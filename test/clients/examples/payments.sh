@@ -127,6 +127,7 @@ test_bad_requests() {
 	for body in '' '{"amount": ' 'amount=5' $'"\xff"' '"\u0000"' '1e999999' @"$work"/{nul,deep}; do
 		is "$(pay a k "$body")" '400 invalid_json' "not usable as JSON: ${body@Q}"
 	done
+	is "$(grep -c 'JSON data\|0xff' "$PGDATA/server.log")" 0 "the server's log quotes none of them"
 	for body in '[]' '{}' '{"amount": 5}' '{"amount": 5, "currency": "EURO"}' \
 		'{"currency": "EUR", "amount": '{'"5"',null,0,-5,0.001,1.005,1e10}'}'; do
 		is "$(pay a k "$body")" '400 invalid_payment' "not a payment: $body"
