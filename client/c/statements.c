@@ -35,6 +35,12 @@
 /* JSON is sent as bytea: the server's log would quote what a cast refuses. */
 #define JSON(parameter) "idempotency._parse_json(" parameter ")"
 
+/*
+ * A database that lacks that function must refuse the claim, and not the
+ * result of work that has been done.  The planner drops the sub-SELECT.
+ */
+#define CLAIMS(name, sql) WRITES(name, sql " FROM (SELECT " JSON("NULL") ") needed")
+
 #define COMMAND(name, sql) {{{NAME(name), sql}}, false, {0}}
 
 #define CALL(access, function, arguments, ...) \
@@ -63,9 +69,9 @@ const Statement pgi_statements[STMT_COUNT] = {
 	[STMT_UNDO_WORK] = COMMAND("undo_work", "ROLLBACK TO " SAVEPOINT),
 	[STMT_NOTHING] = {WRITES("nothing", "SELECT"), {0}},
 
-	[STMT_CLAIM] = PAYLOAD_FORMS(WRITES, "_claim", "",
+	[STMT_CLAIM] = PAYLOAD_FORMS(CLAIMS, "_claim", "",
 		TEXTARRAYOID),
-	[STMT_CLAIM_OPTIONS] = PAYLOAD_FORMS(WRITES, "claim", ", $6, $7, $8, $9, $10, $11",
+	[STMT_CLAIM_OPTIONS] = PAYLOAD_FORMS(CLAIMS, "claim", ", $6, $7, $8, $9, $10, $11",
 		TEXTARRAYOID, INTERVALOID, INTERVALOID, INTERVALOID, BOOLOID, TEXTOID, UUIDOID),
 	[STMT_VERIFY] = PAYLOAD_FORMS(READS, "verify", "",
 		TEXTARRAYOID),

@@ -78,6 +78,17 @@ START_TEST(a_call_that_the_server_lacks_says_to_update_it)
 }
 END_TEST
 
+/* Otherwise the caller would do the work, and could not store its result. */
+START_TEST(no_key_is_claimed_where_it_could_not_be_completed)
+{
+	request.json = NULL;
+	request.lease_ms = _i ? 60000 : 0;
+	sql(conn,
+		"BEGIN; ALTER FUNCTION idempotency._parse_json RENAME TO absent");
+	ck_error(pgidem_claim(db, &request, fresh()), PGIDEM_ERR_SERVER_TOO_OLD);
+}
+END_TEST
+
 /* Hyperdrive would otherwise answer a second claim with the first's token. */
 START_TEST(every_select_reads_the_time)
 {
@@ -149,6 +160,8 @@ define_claim(const char *outcome)
 		"attempt int, state text, result jsonb, status int, body bytea, "
 		"checkpoint jsonb, retry_after interval, created_at timestamptz, "
 		"expires_at timestamptz, added_later int);"
+		"CREATE FUNCTION idempotency._parse_json(bytea) RETURNS jsonb "
+		"RETURN NULL::jsonb;"
 		"CREATE FUNCTION idempotency.claim(text, text, bytea, text, interval, "
 		"interval, interval, bool, text, uuid, OUT r idempotency.claim_result) "
 		"LANGUAGE plpgsql AS $$BEGIN r.outcome = '%s'; END$$",
@@ -225,6 +238,8 @@ session_tests(void)
 	tcase_add_test(tests, another_releases_statements_are_left_alone);
 	tcase_add_loop_test(tests, a_call_that_the_server_lacks_says_to_update_it,
 						0, 2);
+	tcase_add_loop_test(
+		tests, no_key_is_claimed_where_it_could_not_be_completed, 0, 2);
 	tcase_add_test(tests, a_handle_works_after_a_reset);
 	tcase_add_test(tests, discarded_statements_are_prepared_again);
 	tcase_add_test(tests, a_reinstalled_or_newer_server_is_understood);
