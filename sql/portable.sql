@@ -2752,7 +2752,7 @@ BEGIN
             content := idempotency._pairs(body, ignore);
         END IF;
     END IF;
-    IF is_json AND length(body) <@ int4range '[1, 33554432]' THEN
+    IF is_json AND length(body) BETWEEN 1 AND 33554432 THEN
         content := idempotency._canonical_text(
             CASE WHEN body LIKE decode('efbbbf', 'hex') || '%' THEN substr(body, 4) ELSE body END, ignore);
         IF content IS NOT NULL AND target = '' THEN
@@ -2880,7 +2880,7 @@ END $$;
 COMMENT ON FUNCTION idempotency.import_key IS 'carry over a key from another store';
 
 -- What only earlier releases call.  One of their calls may be running when an update
--- commits, and has by then chosen each function's language, so these stay in PL/pgSQL.
+-- commits, and has by then chosen each function's language, so each keeps the one it had.
 
 CREATE OR REPLACE FUNCTION idempotency._next_attempt(
     call text, old idempotency._record, request idempotency._record,
@@ -3558,6 +3558,7 @@ BEGIN
     body := coalesce(body, '');
 
     -- A transaction whose response is too large can be undone, and so gets an error.
+    -- The empty branch spares the usual response the cost of preparing the next test.
     IF override IS NULL AND mode = 'transaction' THEN
         NULL;
     ELSIF override COLLATE "C" IN ('withhold', 'keep+withhold')

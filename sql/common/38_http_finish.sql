@@ -101,6 +101,7 @@ BEGIN
     body := coalesce(body, '');
 
     -- A transaction whose response is too large can be undone, and so gets an error.
+    -- The empty branch spares the usual response the cost of preparing the next test.
     IF override IS NULL AND mode = 'transaction' THEN
         NULL;
     ELSIF override COLLATE "C" IN ('withhold', 'keep+withhold')

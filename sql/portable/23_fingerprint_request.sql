@@ -199,7 +199,7 @@ BEGIN
             content := idempotency._pairs(body, ignore);
         END IF;
     END IF;
-    IF is_json AND length(body) <@ int4range '[1, 33554432]' THEN
+    IF is_json AND length(body) BETWEEN 1 AND 33554432 THEN
         content := idempotency._canonical_text(
             CASE WHEN body LIKE decode('efbbbf', 'hex') || '%' THEN substr(body, 4) ELSE body END, ignore);
         IF content IS NOT NULL AND target = '' THEN

@@ -1,5 +1,5 @@
 -- What only earlier releases call.  One of their calls may be running when an update
--- commits, and has by then chosen each function's language, so these stay in PL/pgSQL.
+-- commits, and has by then chosen each function's language, so each keeps the one it had.
 
 CREATE OR REPLACE FUNCTION idempotency._next_attempt(
     call text, old idempotency._record, request idempotency._record,
