@@ -17,7 +17,9 @@ declare module 'hono' {
 export type Options<E extends Env = Env> = MiddlewareOptions<Context<E>>;
 
 /** The body that a validator has read, from Hono's copy.  A form is encoded anew, with another boundary. */
-async function cachedContent({ req }: Context, limit: number): Promise<Content> {
+async function cachedContent({ req }: Context, limit: number): Promise<Content | undefined> {
+  // It may then have read only a part.
+  if (req.raw.signal.aborted) return undefined;
   const type = req.header('content-type') ?? null;
   const copy = /^\s*multipart\//i.test(type ?? '') ? new Response(await req.formData()) : undefined;
   const body = Buffer.from(await (copy ?? req).arrayBuffer());

@@ -29,7 +29,8 @@ export async function contentOf(request: Request, limit: number): Promise<Conten
   if (request.bodyUsed) throw new InvalidArgumentError("the request's body has been read: put idempotent() before whatever reads it");
 
   const body = await readUpTo(request.clone().body?.getReader(), limit).catch(() => undefined);
-  if (!body) return undefined;
+  // A server may end the body of a caller that has gone as if it were whole.
+  if (!body || request.signal.aborted) return undefined;
   enforceLimit(body.length, limit);
   if (body.length < Number(headers.get('content-length'))) return undefined;
   return inflate([body, headers.get('content-type')], headers.get('content-encoding') ?? undefined, limit);

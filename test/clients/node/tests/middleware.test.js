@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { createReadStream, readFileSync } from 'node:fs';
-import { connect as connectHttp2 } from 'node:http2';
+import { connect as connectHttp2, createServer as createHttp2Server } from 'node:http2';
 import { createRequire } from 'node:module';
 import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
@@ -11,6 +11,7 @@ import { pipeline } from 'node:stream/promises';
 import { it } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import compress from '@fastify/compress';
+import { serve as serveHono } from '@hono/node-server';
 import compression from 'compression';
 import express from 'express';
 import Fastify from 'fastify';
@@ -131,22 +132,29 @@ for (const [name, answer] of Object.entries({ sendFile: (res) => res.sendFile(fi
   });
 }
 
-/** Serves one route of Fastify's over HTTP/2.  `post` sends a JSON body, or the start of one. */
+/** Serves one route of Fastify's over HTTP/2. */
 async function serveHttp2(t, onRequest, handler) {
   const app = Fastify({ http2: true }).post('/', { onRequest }, handler);
-  const session = connectHttp2(await app.listen({ port: 0, host: '127.0.0.1' }));
-  t.after(() => app.close(session.destroy()));
-  const post = ({ key }) => session.request({ ':method': 'POST', 'idempotency-key': key, 'content-type': 'application/json' });
+  const caller = callHttp2(t, await app.listen({ port: 0, host: '127.0.0.1' }));
+  t.after(() => app.close());
+  return caller;
+}
+
+/** `post` begins a request with a JSON body. */
+function callHttp2(t, url) {
+  const session = connectHttp2(url);
+  t.after(() => session.destroy());
+  const post = ({ key }, type = 'application/json') => session.request({ ':method': 'POST', 'idempotency-key': key, 'content-type': type });
   return {
     post,
-    async answer(request, body) {
-      const stream = post(request).end(body);
+    async answer(request, body, type) {
+      const stream = post(request, type).end(body);
       const [headers] = await once(stream, 'response');
       return [headers[':status'], headers['idempotent-replayed'], await readText(stream)];
     },
     /** Resolves once the server has heard of it.  Unlike close(), destroy() does not first end the body. */
-    async reset(stream) {
-      await once(stream.destroy(new Error('gone')), 'error');
+    async reset(stream, error) {
+      await once(stream.destroy(error), error ? 'error' : 'close');
       await once(session.request({ ':path': '/absent' }).resume(), 'close');
     },
   };
@@ -172,7 +180,7 @@ for (const [name, status, text, answer] of [
     const server = await serveHttp2(t, hook({ ...options, mode: 'external' }), async (_, reply) => answer(reply, started.open(), await left));
     const stream = server.post(request).end('[1]');
     await started;
-    await server.reset(stream);
+    await server.reset(stream, new Error('gone'));
     left.open();
     await eventually(async () => (await imported.inspect(pool, idOf(request))).state === 'completed');
     assert.deepEqual(await server.answer(request, '[1]'), [status, 'true', text]);
@@ -187,7 +195,7 @@ for (const mode of ['transaction', 'external']) {
     const stream = server.post(request);
     await new Promise((resolve) => stream.write('12', resolve));
     await arrived;
-    await server.reset(stream);
+    await server.reset(stream, new Error('gone'));
     assert.deepEqual([await server.answer(request, '1200'), bodies], [[200, undefined, '[1200]'], [1200]]);
   });
 
@@ -197,10 +205,41 @@ for (const mode of ['transaction', 'external']) {
     const server = await serveHttp2(t, hook({ ...options, mode, pool: single }), async ({ body }) => body);
     const stream = server.post(request).end('[1]');
     await eventually(() => single.waitingCount > 0);
-    await server.reset(stream);
+    await server.reset(stream, new Error('gone'));
     squatter.release();
     await eventually(async () => (await imported.inspect(pool, idOf(request)))?.state === 'completed');
     assert.deepEqual(await server.answer(request, '[1]'), [200, 'true', '[1]']);
+  });
+}
+
+it('Fastify serves an empty body of HTTP/2 that ends while the scope is awaited', { timeout: 20_000 }, async (t) => {
+  const scope = async ({ raw }) => (await eventually(() => raw.stream.readableEnded), 'shop');
+  const server = await serveHttp2(t, hook({ ...options, scope }), async () => 'cancelled');
+  assert.deepEqual(await server.answer(fresh(), undefined, 'text/plain'), [200, undefined, 'cancelled']);
+});
+
+for (const isRead of [false, true]) {
+  it(`in Hono, a body that is cut short takes no key${isRead ? ', also once it has been read' : ''}`, async (t) => {
+    const [arrived, left, over, request] = [gate(), gate(), gate(), fresh()];
+    const bodies = [];
+    const app = new Hono().post('/', async (c, next) => {
+      arrived.open();
+      await (isRead ? c.req.text() : left);
+      await next();
+      over.open();
+    }, forHono(options), async (c) => (bodies.push(await c.req.text()), c.text('paid')));
+    const listener = serveHono({ fetch: app.fetch, port: 0, hostname: '127.0.0.1', createServer: createHttp2Server, overrideGlobalObjects: false });
+    await once(listener, 'listening');
+    const server = callHttp2(t, `http://127.0.0.1:${listener.address().port}`);
+    t.after(() => listener.close());
+
+    const stream = server.post(request);
+    await new Promise((resolve) => stream.write('12', resolve));
+    await arrived;
+    await server.reset(stream);
+    left.open();
+    await over;
+    assert.deepEqual([await server.answer(request, '1200'), bodies], [[200, undefined, 'paid'], ['1200']]);
   });
 }
 

@@ -1,4 +1,5 @@
 import type { IncomingMessage } from 'node:http';
+import type { Readable } from 'node:stream';
 import { enforceLimit } from '../../http/codings';
 import { Refusal } from '../../http/problems';
 
@@ -19,7 +20,9 @@ export function peek(request: IncomingMessage, limit: number): Promise<Buffer | 
       return;
     }
     enforceLimit(length, limit);
-    if (request.complete && length >= Number(request.headers['content-length'] ?? 0)) {
+    // In HTTP/2 it is not complete until it has been read.
+    const arrived = request.complete || (request as { stream?: Readable }).stream?.readableEnded;
+    if (arrived && length >= Number(request.headers['content-length'] ?? 0)) {
       const body = length > 0 ? (request.read(length) as Buffer) : Buffer.alloc(0);
       if (length > 0) request.unshift(body);
       resolve(body);
