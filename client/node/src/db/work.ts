@@ -5,7 +5,7 @@ import type { Pool, QueryArrayConfig } from 'pg';
 import { IdempotencyError, isConflict, sqlstate, TransactionEndedError, TransactionStateError } from '../errors';
 import { Client, type Transaction, workOf } from './client';
 import { type Connection, isSubmittable, textOf } from './connection';
-import { type Control, controlResult, parseControl, scriptEndsTransaction } from './control';
+import { type Control, controlResult, parseControl } from './control';
 import { plain } from './statement';
 import { Turns } from './turns';
 
@@ -104,7 +104,7 @@ export class Work {
 
     const control = parseControl(config);
     if (control?.verb === 'begin') return this.begin(sender, control);
-    if (control ? control.verb === 'script' : scriptEndsTransaction(config)) return Promise.reject(this.spoil(SCRIPT, TransactionStateError));
+    if (control?.verb === 'script') return Promise.reject(this.spoil(SCRIPT, TransactionStateError));
     // Outside any transaction, the server would only warn.
     const stray = () => control && pooled && this.turns.holder !== sender && Promise.resolve(controlResult(control.verb));
     if (control && control.verb !== 'set') return this.inOrder(() => stray() || this.finishNested(sender, control));

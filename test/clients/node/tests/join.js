@@ -129,7 +129,8 @@ describe('the pool joins', () => {
     for (const sql of [
       `SELECT '; COMMIT', E'\\'; END' AS "; END" -- ; END`, 'DO $x$ BEGIN PERFORM 1; END $x$', 'SELECT 1 /* /* */ ; ABORT */; SELECT 2;',
       'CREATE FUNCTION pg_temp.one() RETURNS integer BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END; END; DROP FUNCTION pg_temp.one',
-      'SAVEPOINT mine; ROLLBACK WORK TO mine', `SELECT length(E'${'\\n; END'.repeat(300_000)}');`,
+      'SAVEPOINT mine; ROLLBACK WORK TO mine', 'DO $é$ BEGIN PERFORM 1; END $é$;',
+      `SELECT length(E'; END${'\\na'.repeat(3_000_000)}') /* ${'* '.repeat(5_000_000)} */;`,
     ]) {
       const request = fresh();
       await once(pool, request, () => pool.query(sql).then(paying(request, pool)));
@@ -141,7 +142,9 @@ describe('the pool joins', () => {
     for (const end of [
       'ROLLBACK', 'COMMIT', '/* done */ end work', 'Abort', 'COMMIT AND CHAIN', 'SELECT 1; ROLLBACK', 'SET LOCAL work_mem = 100; BEGIN; commit',
       "SELECT 1; PREPARE TRANSACTION 'work'", `SELECT ';', E'\\'', $$'$$, $a$ $A$ ' $a$, 1 AS a$b$, 2 AS "'"; /* ' /* ' */ ' */ -- '\rCOMMIT`,
-      'CREATE PROCEDURE pg_temp.nothing() BEGIN ATOMIC END; END',
+      'CREATE PROCEDURE pg_temp.nothing() BEGIN ATOMIC END; END', "/* a /* b /* c */ */ it's */ SELECT 1; COMMIT",
+      // Its ROLLBACK would find no savepoint, and undo nothing.
+      'SET LOCAL work_mem = 100; BEGIN',
     ]) {
       const request = fresh();
       const script = (db) => db.query(`${end}; INSERT INTO payments (tag) VALUES ('${request.key}')`);

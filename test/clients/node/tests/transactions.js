@@ -112,6 +112,7 @@ describe("the work's own transactions", () => {
   for (const [statement, state] of [
     ['ROLLBACK'], ['COMMIT'], ['COMMIT AND CHAIN'], [`${unseen}; ROLLBACK`], [`${unseen}; ROLLBACK; BEGIN`],
     [`${unseen}; ROLLBACK AND CHAIN`], [`${unseen}; ROLLBACK; SELECT 1; BEGIN`], ["PREPARE TRANSACTION 'work'"],
+    ['/* a /* b */ */ COMMIT'], ['-- a\rCOMMIT'],
     [`${unseen}; COMMIT`, 'processing'], [`${unseen}; COMMIT; BEGIN`, 'processing'],
   ]) {
     it(`cannot pay after ${statement}`, async () => {
