@@ -1,3 +1,4 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -11,6 +12,7 @@ import jakarta.servlet.http.HttpServlet;
 import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
+import java.net.Socket;
 import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
@@ -78,6 +80,28 @@ final class FilterTest extends Fixture {
         assertEquals("t", stored("fingerprint = idempotency.fingerprint_request('a=1&a=2&b=%C3%A9%20', '" + FORM
                 + "', '/pay?a=0')"));
         assertEquals("[0, 1, 2]\u00e9 ", post(FORM, "a=1&b=%C3%A9+&a=2").body());
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"Content-Length: 6\r\n\r\na=12", "Transfer-Encoding: chunked\r\n\r\n4\r\na=12\r\n"})
+    void takesNoKeyForAFormThatWasCutShortInAnEarlierFilter(String rest) throws Exception {
+        BlockingQueue<String> events = new LinkedBlockingQueue<>();
+        serve((request, response) -> events.add("handled"), (request, response, chain) -> {
+            request.getParameter("_method");
+            try {
+                chain.doFilter(request, response);
+            } finally {
+                events.add("over");
+            }
+        }, builder.build());
+
+        try (Socket caller = new Socket("127.0.0.1", tomcat.getConnector().getLocalPort())) {
+            caller.getOutputStream().write(("POST /pay HTTP/1.1\r\nHost: a\r\nIdempotency-Key: " + key
+                    + "\r\nContent-Type: " + FORM + "\r\n" + rest).getBytes(UTF_8));
+            caller.shutdownOutput();
+            assertEquals("over", events.take());
+        }
+        assertCommitted(null, null);
     }
 
     @Test

@@ -172,6 +172,9 @@ final class TransactionsTest extends Fixture {
                 tx -> query(tx, " /* one */ -- two\n; end"),
                 tx -> tx.createStatement().addBatch("Rollback And Chain"),
                 tx -> query(tx, "SELECT 1; ROLLBACK"),
+                tx -> query(tx, "/* a /* b /* c */ */ it's */ COMMIT"),
+                tx -> query(tx, "-- a\rCOMMIT"),
+                tx -> query(tx, "CREATE PROCEDURE pg_temp.nothing() BEGIN ATOMIC END; END"),
                 tx -> query(tx, "BEGIN; SELECT ';', E'\\'', $$'$$ AS \"'\"; /* ' */ COMMIT"),
                 tx -> tx.createStatement().executeQuery("SELECT").getStatement().getConnection().commit(),
                 tx -> tx.getMetaData().getConnection().unwrap(Connection.class).commit(),
@@ -196,7 +199,9 @@ final class TransactionsTest extends Fixture {
 
     @ParameterizedTest
     @ValueSource(strings = {"SELECT '; COMMIT', E'\\'; END' AS \"; END\" -- ; END", "DO $x$ BEGIN PERFORM 1; END $x$",
-        "SELECT 1 /* ; ABORT */; SELECT 2", "CREATE FUNCTION pg_temp.one() RETURNS integer BEGIN ATOMIC SELECT 1; END"})
+        "DO $\u00e9$ BEGIN PERFORM 1; END $\u00e9$", "SAVEPOINT mine; ROLLBACK /* why */ TO mine",
+        "SELECT 1 /* /* */ ; ABORT */; SELECT 2",
+        "CREATE FUNCTION pg_temp.one() RETURNS integer BEGIN ATOMIC SELECT 1; END"})
     void allowsWhatOnlyLooksLikeAnEnding(String sql) throws SQLException {
         client.once(request(), tx -> {
             query(tx, sql);
