@@ -16,10 +16,10 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from ._commands import writes
 from ._concurrency import resolve
 from ._errors import TransactionStateError
 from ._sources import Connection, Source
-from ._statements import writes
 
 if TYPE_CHECKING:
     from ._transaction import Transaction

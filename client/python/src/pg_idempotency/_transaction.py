@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from ._arguments import as_seconds
+from ._commands import ends_transaction
 from ._concurrency import call
 from ._context import Borrower, Context, context_of, contexts, entered
 from ._errors import (
@@ -21,7 +22,7 @@ from ._errors import (
     translate,
 )
 from ._sources import Connection, Source
-from ._statements import Query, Row, ends_transaction
+from ._statements import Query, Row
 
 T = TypeVar("T")
 

@@ -172,12 +172,17 @@ async def assert_not_sent(client, seen, call, sql, form=str):
         "SELECT 1; ROLLBACK",
         "SELECT 1; PREPARE TRANSACTION 'work'",
         "SELECT ';', E'\\'', $$'$$, $a$ $A$ ' $a$, 1 AS a$b$, 2 AS \"'\"; COMMIT",
-        "SELECT 1; /* ' /* ' */ ' */ -- '\rCOMMIT",
+        "SELECT 1; /* ' /* ' /* */ */ ' */ -- '\rCOMMIT",
         "CREATE PROCEDURE pg_temp.nothing() BEGIN ATOMIC END; END",
     ],
 )
 async def test_2_a_statement_that_would_end_the_transaction_is_not_sent(client, seen, sql, call):
     await assert_not_sent(client, seen, call, sql)
+
+
+@pytest.mark.parametrize("sql", ["/* a /* b */ */ COMMIT", "-- a\rCOMMIT"])
+async def test_2_nor_is_it_sent_behind_a_comment(client, seen, sql):
+    await assert_not_sent(client, seen, "once", sql, lambda _: sql)
 
 
 @pytest.mark.parametrize("form", [str.encode, psycopg.sql.SQL])
@@ -191,6 +196,7 @@ async def test_2_nor_is_it_sent_in_another_form(client, seen, form):
         "SELECT '; COMMIT', E'\\'; END' AS \"; END\" -- ; END",
         "DO $x$ BEGIN PERFORM 1; END $x$",
         "SELECT 1 /* /* */ ; ABORT */; SELECT 2;",
+        "DO $é$ BEGIN PERFORM 1; END $é$;".encode(),
         "CREATE PROCEDURE pg_temp.p() BEGIN ATOMIC SELECT 1; END; DROP PROCEDURE pg_temp.p",
     ],
 )

@@ -9,10 +9,10 @@ from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connec
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
+from .._commands import writes
 from .._context import Borrower, Context, contexts
 from .._errors import InvalidArgumentError, TransactionEndedError, TransactionStateError
 from .._sources import CONNECT_TIMEOUT, Connection, Driver, Source, no_connection
-from .._statements import writes
 from .._transaction import ABORTED
 from .dbapi import Psycopg2
 from .joined import JoinedConnection, Proxy
