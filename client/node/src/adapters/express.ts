@@ -17,11 +17,13 @@ declare global {
 export type Options = MiddlewareOptions<Request>;
 
 const EXPRESS: Framework<Request> = { routed: (request) => request.route !== undefined, log: logToConsole };
+const PREFERS_DICTIONARIES = parseInt(process.versions.node) < 24;
 
 /**
  * Express changes the prototype of each request and response, after which V8
  * builds a new hidden class for every member that we add.  Taking out a member
  * that is not the last makes the object a dictionary, which is far cheaper.
+ * From Node 24 on, the hidden classes are the cheaper of the two.
  */
 function toDictionary<T extends object>(object: T, member: keyof T): void {
   const value = object[member];
@@ -37,8 +39,10 @@ export function idempotent(options: Options): RequestHandler {
       next();
       return;
     }
-    toDictionary(request, 'method');
-    toDictionary(response, 'sendDate');
+    if (PREFERS_DICTIONARIES) {
+      toDictionary(request, 'method');
+      toDictionary(response, 'sendDate');
+    }
     new NodeExchange(EXPRESS, request, request, response, next).serve(settings).catch(next);
   };
 }
