@@ -38,16 +38,22 @@ def _end_of(opener: str, sql: str, start: int) -> int:
     return len(sql)
 
 
+def without_text(sql: str) -> str:
+    """Drops comments, strings, and the semicolons in quoted names."""
+    bare: list[str] = []
+    at = 0
+    while found := _OPAQUE.search(sql, at):
+        name = found[0].replace(";", "_") if found[0].startswith('"') else " "
+        bare += sql[at : found.start()], name
+        at = _end_of(found[0], sql, found.end())
+    return "".join([*bare, sql[at:]])
+
+
 def _statements_of(sql: str) -> list[str]:
     """They have no comments, and no semicolon that is only text."""
     if not (";" in sql or "--" in sql or "/*" in sql):
         return [sql]
-    bare, at = [], 0
-    while found := _OPAQUE.search(sql, at):
-        bare.append(sql[at : found.start()])
-        at = _end_of(found[0], sql, found.end())
-    statements = _FUNCTION_BODY.sub("", " ".join([*bare, sql[at:]])).split(";")
-    return list(filter(str.strip, statements))
+    return list(filter(str.strip, _FUNCTION_BODY.sub("", without_text(sql)).split(";")))
 
 
 def ends_transaction(sql: Any, connection: object) -> bool:
@@ -59,5 +65,5 @@ def ends_transaction(sql: Any, connection: object) -> bool:
     return isinstance(sql, str) and any(map(_ENDS.match, _statements_of(sql)))
 
 
-def writes(sql: object) -> bool:
-    return not (isinstance(sql, str) and all(map(_READS.match, _statements_of(sql))))
+def is_read(sql: str) -> bool:
+    return all(map(_READS.match, _statements_of(sql)))

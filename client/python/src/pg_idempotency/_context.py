@@ -16,8 +16,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ._commands import writes
 from ._concurrency import resolve
+from ._effects import NOTHING, WRITE, Effects, effects_of, has_written
 from ._errors import TransactionStateError
 from ._sources import Connection, Source
 
@@ -38,8 +38,10 @@ class Context:
     over = False
     #: Whether external work has called begin(), which may be under way or may have failed.
     begun = False
-    #: Whether a write was rolled back while begin() was taking it over.
-    tangled = False
+    #: The early borrower whose connection has been taken over.
+    taken: "Borrower | None" = None
+    #: What taking it over has wrongly kept or undone.
+    tangled = NOTHING
 
     def __init__(self, source: Source, *, is_outside: bool = False) -> None:
         self.source = source
@@ -62,17 +64,17 @@ class Context:
             self._tx = self.transaction.connection.make_tx(self)
         return self._tx
 
-    @property
-    def dirty(self) -> bool:
-        """Whether take_over() would bring uncommitted writes with it."""
-        return any(borrower.dirty for borrower in self.early)
-
     async def take_over(self) -> Connection | None:
         """The connection of the early borrowers, which all share it from now on."""
+        if self.taken:
+            raise TransactionStateError(
+                "begin() cannot be tried again: the work's connections were lost when it failed"
+            )
         if not self.early:
             return None
-        first, *others = sorted(self.early, key=lambda it: not it.dirty)
-        if any(it.dirty for it in others):
+        first, *others = sorted(self.early, key=lambda it: (not it.dirty >= WRITE, not it.dirty))
+        dropped = NOTHING.union(*(it.dirty for it in others))
+        if dropped >= WRITE:
             raise TransactionStateError(
                 "two connections have uncommitted writes, and only one can commit with the key: "
                 "commit them first, or write through one session"
@@ -81,7 +83,7 @@ class Context:
         taken, *unused = [it.own for it in (first, *others) if it.own]
         for it in self.early:
             it.own, it.dbapi = None, first.dbapi
-        self.early = []
+        self.early, self.taken, self.tangled = [], first, dropped
         try:
             async with AsyncExitStack() as stack:
                 for connection in unused:
@@ -90,6 +92,13 @@ class Context:
             await _give_up(taken)
             raise
         return taken
+
+    async def took_writes(self, transaction: "Transaction") -> bool:
+        """Whether take_over() has brought uncommitted writes.  Is asked before ours begin."""
+        taken = self.taken
+        if taken and not await has_written(taken.dirty, transaction.send):
+            taken.dirty = NOTHING
+        return bool(taken and taken.dirty)
 
 
 async def _give_up(connection: Connection) -> None:
@@ -138,8 +147,10 @@ class Borrower:
 
     #: The savepoint that rollback() goes back to.
     mark: int | None = None
-    #: Whether it has sent a statement, or a write before the transaction, since it last ended.
-    active = dirty = False
+    #: Whether it has sent a statement since it last ended.
+    active = False
+    #: What it has left uncommitted from before the transaction.
+    dirty = NOTHING
     failed = closed = False
 
     def __init__(
@@ -149,8 +160,8 @@ class Borrower:
         self.dbapi = dbapi
         self.autocommit = autocommit
         self.own = own
-        #: For each savepoint that it has set itself: whether another has written since.
-        self.nested: dict[str, bool] = {}
+        #: The savepoints that it has set itself, each with what others did before the next.
+        self.nested: list[tuple[str, set[str]]] = []
         if own:
             context.early.append(self)
 
@@ -166,26 +177,29 @@ class Borrower:
         await resolve(cursor.execute(sql))
         await resolve(cursor.close())
 
-    async def before(self, is_write: bool) -> None:
+    async def before(self, effects: Effects = NOTHING) -> None:
         """Is called before each statement."""
         if self.own:
-            self.dirty |= is_write and not self.autocommit
+            self.dirty |= NOTHING if self.autocommit else effects
         else:
             # While it waits for its savepoint another task may set one, so it is noted again.
-            while savepoint := self.transaction.note(self, is_write):
+            while savepoint := self.transaction.note(self, effects):
                 await self.run(partial(self.send, savepoint))
         self.active = not self.autocommit
 
     async def execute(self, sql: object, execute: Callable[[], Any]) -> Any:
         with nullcontext() if self.own else self.context.turn:
-            await self.before(writes(sql))
+            await self.before(effects_of(sql))
             if not self.own:
                 self.transaction.refuse_ending(sql)
             if isinstance(sql, str) and (nesting := _NESTING.match(sql)):
                 undoes, name = nesting.groups()
-                if undoes and self.nested.get(name):
-                    self.transaction.tangled = True
-                self.nested[name] = False
+                while undoes and self.nested:
+                    latest, undone = self.nested.pop()
+                    if undone:
+                        self.transaction.tangled |= undone
+                    undoes = latest != name
+                self.nested.append((name, set()))
                 self.context.nesting.add(self)
             return await self.run(execute)
 
@@ -200,12 +214,12 @@ class Borrower:
 
     async def end(self, commit: bool) -> None:
         if self.own:
-            self.active = self.dirty = False
+            self.active, self.dirty = False, NOTHING
             await resolve(self.dbapi.commit() if commit else self.dbapi.rollback())
         elif self.active and (transaction := self.context.transaction):
             with self.context.turn:
                 sql = None if transaction.committed else transaction.settle(self, commit)
-                self.mark, self.active, self.dirty, self.failed = None, False, False, False
+                self.mark, self.active, self.dirty, self.failed = None, False, NOTHING, False
                 if sql:
                     await self.run(lambda: self.send(sql))
         elif self.dirty and self.context.begun:
@@ -214,7 +228,7 @@ class Borrower:
                     "begin() has taken these writes over, but its transaction is not open: "
                     "they cannot commit while it is under way, or after it has failed"
                 )
-            self.context.tangled = True
+            self.context.tangled |= self.dirty
 
     async def close(self) -> None:
         if own := self.own:

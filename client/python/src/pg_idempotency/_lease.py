@@ -122,18 +122,17 @@ class Lease:
     async def _open(self, taken: AsyncExitStack) -> Transaction:
         if self.stopped:
             raise TransactionStateError("this attempt has ended")
-        dirty = self.context.dirty
         adopted = self.adopt()
         connection = adopted or await self.context.take_over()
         if not connection and holds_connection(self.source.pool):
             spare = await taken.enter_async_context(self.shared.reserve.spare())
             connection = await borrow(spare)
         transaction = Transaction(connection or await borrow(self.source, self.pool_timeout))
-        transaction.dirty = dirty or bool(adopted)
         taken.push_async_callback(transaction.close)
         transaction.hold()
         if transaction.joined:
             raise TransactionStateError("begin() opens a transaction, so it cannot be in one")
+        transaction.dirty = bool(adopted) or await self.context.took_writes(transaction)
         # A renewal would wait for this transaction, or make it fail.  From here on the
         # row lock that extend takes protects the key.
         await self.stop()
@@ -152,7 +151,7 @@ class Lease:
         """Sends a statement of the owner's, and never queues for the pool."""
         transaction = self.context.transaction
         if transaction and not transaction.closed:
-            transaction.note(None, False)
+            transaction.note(None)
             return await transaction.send([query])
         with entered(None):
             if self.source.has_idle():

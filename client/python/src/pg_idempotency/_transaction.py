@@ -10,6 +10,7 @@ from ._arguments import as_seconds
 from ._commands import ends_transaction
 from ._concurrency import call
 from ._context import Borrower, Context, context_of, contexts, entered
+from ._effects import HINT, NOTHING, WRITE, Effects, can_write
 from ._errors import (
     ALREADY_RECORDED,
     ConnectionLostError,
@@ -38,7 +39,8 @@ ABORTED = (
 STAYED = "this session or connection is the work's: in outside(), take a new one from the pool"
 TANGLED = (
     "a rollback in the work could not undo its own writes alone, as they are mixed with others in "
-    "the key's transaction: write through one session or connection at a time, or use outside()"
+    "the key's transaction: write through one session or connection at a time, or use outside().  "
+    + HINT
 )
 
 _LEVELS = ("READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
@@ -64,10 +66,10 @@ class Transaction:
     dirty = False
     #: Whether the work's last statement failed in the server, which asyncpg does not remember.
     aborted = False
-    #: Whether it holds writes that the work has asked to roll back, so that it must not commit.
-    tangled = False
-    #: Whether the work around this nested call has written while it ran, from another task.
-    mixed = False
+    #: What a rollback in the work has wrongly kept or undone.  A write here forbids the commit.
+    tangled = NOTHING
+    #: What the work around this nested call has done while it ran, from another task.
+    mixed = NOTHING
     #: Whether the server has our transaction, or savepoint, open.
     is_open = False
     working = committed = closed = interrupted = False
@@ -79,8 +81,8 @@ class Transaction:
         self.outer: Transaction | None = None
         self.depth = 0
         self.joined = self.holds = False
-        #: For each savepoint in the work: who has run a statement since, and whether it wrote.
-        self.savepoints: list[dict[Borrower | None, bool]] = [{}]
+        #: For each savepoint in the work: who has run a statement since, and to what effect.
+        self.savepoints: list[dict[Borrower | None, Effects]] = [{}]
         self.on_commit: list[Callable[[], object]] = []
 
     def hold(self) -> None:
@@ -95,7 +97,7 @@ class Transaction:
                     "call make one call at a time"
                 )
             if outer:
-                outer.note(None, False)
+                outer.note(None)
             if state == "closed":
                 raise ConnectionLostError("the connection is closed")
             if state == "failed":
@@ -209,7 +211,7 @@ class Transaction:
         self.context, context.transaction, self.working = context, self, True
         self.tangled |= context.tangled
         if self.connection.exposed:
-            self.savepoints[0][None] = False
+            self.savepoints[0][None] = NOTHING
         self.connection.start_work(context)
 
     async def end_work(self, keep: bool) -> None:
@@ -221,7 +223,7 @@ class Transaction:
                 if keep:
                     self.check()
                     self._check_not_aborted()
-                    if self.tangled:
+                    if await can_write(self.tangled, self.send):
                         raise TransactionEndedError(TANGLED)
                     await self.connection.end_work(self.context, True)
             except BaseException:
@@ -284,32 +286,35 @@ class Transaction:
         self.aborted = False
         self.check()
 
-    def note(self, borrower: Borrower | None, is_write: bool) -> str | None:
+    def note(self, borrower: Borrower | None, effects: Effects = NOTHING) -> str | None:
         """Records a statement that is about to run.  Returns a savepoint to set before it."""
         self.check()
         inner = list(contexts())
         if inner and inner[-1].is_outside and self.context not in inner:
             raise TransactionStateError(STAYED)
-        if is_write:
-            self._note_write(borrower, inner)
+        if effects:
+            self._note_write(borrower, effects, inner)
         sql = None
         if borrower and borrower.mark is None and not borrower.autocommit:
             if self.savepoints[-1]:
                 self.savepoints.append({})
                 sql = f"SAVEPOINT {self._savepoint(len(self.savepoints) - 1)}"
             borrower.mark = len(self.savepoints) - 1
-        users = self.savepoints[-1]
-        users[borrower] = is_write or users.get(borrower, False)
+        self.record(borrower, effects)
         return sql
 
-    def _note_write(self, borrower: Borrower | None, inner: list[Context]) -> None:
+    def record(self, borrower: Borrower | None, effects: Effects) -> None:
+        users = self.savepoints[-1]
+        users[borrower] = users.get(borrower, NOTHING) | effects
+
+    def _note_write(self, writer: Borrower | None, effects: Effects, inner: list[Context]) -> None:
         """A savepoint that is not the writer's own must not undo the write in silence."""
         assert self.context
-        for other in self.context.nesting - {borrower}:
-            other.nested = dict.fromkeys(other.nested, True)
+        for other in self.context.nesting - {writer}:
+            other.nested[-1][1].update(effects)
         call = _holders.get(id(self.driver.raw))
         while call and call is not self:
-            call.mixed |= call.context not in inner
+            call.mixed |= NOTHING if call.context in inner else effects
             call = call.outer
 
     def settle(self, borrower: Borrower, commit: bool) -> str | None:
@@ -319,29 +324,31 @@ class Transaction:
             self._check_not_aborted()
         elif self.broken or not self.working or self.driver.state() in ("idle", "closed"):
             return None
-        elif borrower.dirty:
-            self.tangled = True
+        else:
+            self.tangled |= borrower.dirty
         mark = borrower.mark
         if mark is None:
             return None
         since = [entry for users in self.savepoints[mark:] for entry in users.items()]
-        others = [(user, wrote) for user, wrote in since if user is not borrower]
+        others = [(user, effects) for user, effects in since if user is not borrower]
         if commit:
             if others or not 0 < mark == len(self.savepoints) - 1:
                 return None
-            wrote = self.savepoints.pop().get(borrower, False)
-            self.savepoints[-1][borrower] = wrote or self.savepoints[-1].get(borrower, False)
+            self.record(borrower, self.savepoints.pop().get(borrower, NOTHING))
             return f"RELEASE {self._savepoint(mark)}"
 
-        if others and not (borrower.failed or (borrower, True) in since):
-            return None  # it has only read
-        if any(wrote for _, wrote in others):
-            self.tangled = True
+        own = NOTHING.union(*(effects for user, effects in since if user is borrower))
+        if others and not (borrower.failed or own >= WRITE):
+            self.tangled |= own  # it has only read, unless one of these functions writes
+            return None
+        theirs = NOTHING.union(*(effects for _, effects in others))
+        self.tangled |= theirs
+        if theirs >= WRITE:
             return None
         for user, _ in others:
             if user and user.mark is not None and user.mark >= mark:
                 user.mark = None
-        self.savepoints[mark:] = [{None: False} if self.connection.exposed else {}]
+        self.savepoints[mark:] = [{None: NOTHING} if self.connection.exposed else {}]
         return f"ROLLBACK TO {self._savepoint(mark)}"
 
     async def interrupt(self) -> None:
@@ -387,10 +394,9 @@ class Transaction:
                 raise
         finally:
             if self.outer:
-                users, lender = self.outer.savepoints[-1], self.connection.lender
-                users[lender] = self.committed or users.get(lender, False)
+                self.outer.record(self.connection.lender, WRITE if self.committed else NOTHING)
                 self.outer.aborted &= not self.connection.undone
-                self.outer.tangled |= self.mixed and self.connection.undone
+                self.outer.tangled |= self.mixed if self.connection.undone else NOTHING
             if self.outer and self.outer.holds:
                 _holders[key] = self.outer
             else:
@@ -402,7 +408,7 @@ async def borrow(source: Source, timeout: timedelta | None = None) -> Connection
     """Inside work on the same pool, it is the work's own connection."""
     seconds = None if timeout is None else as_seconds("pool_timeout", timeout)
     if lender := source.lender:
-        await lender.before(False)
+        await lender.before()
     if not source.is_pool:
         connection = await source.borrow(seconds)
     elif (context := lender.context if lender else context_of(source.pool)) and context.transaction:

@@ -42,6 +42,16 @@ def admin():
                CREATE FUNCTION pay(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
                    INSERT INTO payments (scope) VALUES (request ->> 'scope')
                    RETURNING jsonb_build_object('share', 100 / (request -> 'among')::int) $$;
+               CREATE FUNCTION charge(text) RETURNS void LANGUAGE sql AS $$
+                   INSERT INTO payments (scope) VALUES ($1) $$;
+               CREATE FUNCTION "Charge again"(text) RETURNS void LANGUAGE sql AS $$
+                   SELECT charge($1) $$;
+               CREATE FUNCTION balance() RETURNS bigint STABLE LANGUAGE sql AS $$
+                   SELECT count(*) FROM payments $$;
+               CREATE FUNCTION verify(text) RETURNS bool IMMUTABLE RETURN true;
+               CREATE FUNCTION whoami() RETURNS text RETURN 'a reader, though VOLATILE';
+               CREATE SCHEMA IF NOT EXISTS tenant;
+               CREATE FUNCTION tenant.bill(text) RETURNS void RETURN charge($1);
                CREATE FUNCTION die() RETURNS trigger LANGUAGE plpgsql AS $$
                    BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(60); END $$;
                CREATE CONSTRAINT TRIGGER die AFTER INSERT ON payments INITIALLY DEFERRED

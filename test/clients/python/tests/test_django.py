@@ -499,6 +499,29 @@ def test_so_is_a_write_that_follows_a_read_in_one_string(site, seen, scope):
     assert seen.state == (1, "completed")
 
 
+def test_so_is_a_function_that_can_write(site, seen, scope):
+    def work(_):
+        cursor = connections["other"].cursor()
+        cursor.execute("SELECT balance() IS NULL, verify('a claim (open)')")
+        assert cursor.fetchall() == [(False, True)]
+        with pytest.raises(TransactionStateError, match=r"'other'.*STABLE"):
+            cursor.execute("SELECT charge(%s)", [scope])
+
+    once(connection, scope=scope, key="k", work=work)
+    assert seen.state == (0, "completed")
+
+
+def test_a_rollback_of_tx_does_not_undo_a_functions_write_in_silence(site, seen, scope):
+    def work(tx):
+        tx.cursor().execute("SELECT charge(%s)", [scope])
+        connection.cursor().execute("SELECT charge(%s)", [scope])
+        tx.rollback()
+
+    with pytest.raises(TransactionEndedError, match="mixed with others"):
+        once(connection, scope=scope, key="k", work=work)
+    assert seen.state == (0, None)
+
+
 def test_a_replay_needs_the_objects_permission(site, seen, scope):
     class Owner(permissions.BasePermission):
         def has_object_permission(self, request, view, payment):

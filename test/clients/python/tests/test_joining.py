@@ -17,6 +17,8 @@ from pg_idempotency import ConnectionLostError, TransactionEndedError, Transacti
 class Shop:
     """An application that knows nothing of keys, on a pool of one connection."""
 
+    writing = "INSERT INTO payments (scope) VALUES ('{}')"
+
     def __init__(self, client, kind):
         self.client = client
         self.kind = kind
@@ -43,7 +45,7 @@ class Shop:
         return await done(user.execute(sql if self.kind == "pool" else text(sql)))
 
     async def write(self, user):
-        await self.run(user, f"INSERT INTO payments (scope) VALUES ('{self.client.scope}')")
+        await self.run(user, self.writing.format(self.client.scope))
 
     async def pay(self, ending="commit"):
         user = await self.take()
@@ -120,8 +122,10 @@ async def test_a_commit_after_an_ignored_error_is_not_a_success(client, shop, se
 
 
 @any_pool
-async def test_no_interleaving_loses_or_keeps_the_wrong_write(client, shop, seen):
+@pytest.mark.parametrize("writing", [Shop.writing, "SELECT Charge ('{}')"])
+async def test_no_interleaving_loses_or_keeps_the_wrong_write(client, shop, seen, writing):
     """A call either commits just what its users committed, or raises and commits nothing."""
+    shop.writing = writing
     rng, pool, expected, refused = random.Random(23), await shop.open(), 0, 0
 
     async def work(_):
@@ -151,6 +155,101 @@ async def test_no_interleaving_loses_or_keeps_the_wrong_write(client, shop, seen
             refused += 1
         assert seen.payments == expected
     assert 0 < refused < 20 and expected > 10
+
+
+@any_pool
+@pytest.mark.parametrize(
+    ("sql", "writes"),
+    [
+        ("SELECT * FROM public.\"Charge again\"('{}')", True),
+        ("WITH it AS (SELECT charge('{}')) TABLE it", True),
+        ("SELECT pg_notify('paid', '{}')", True),
+        ("SELECT public . charge /* why */ ('{}')", True),
+        ('SELECT 1 AS "a""", charge(\'{}\') AS "b"', True),
+        ("SELECT lo_from_bytea(0, '{}')", True),
+        ("SELECT balance(), count(*), random(), set_config('shop.user', '{}', true)", False),
+        ("SELECT verify('{}'), public.verify('the package has one too')", False),
+        ("SELECT 'a charge ({})' AS \"charge (\" -- charge()", False),
+    ],
+)
+async def test_a_select_writes_if_it_calls_a_function_that_can(client, shop, seen, sql, writes):
+    async def work(_):
+        user = await shop.take()
+        await shop.run(user, sql.format(client.scope))
+        await shop.pay()
+        await shop.give_back(user)
+
+    refusal = pytest.raises(TransactionEndedError, match="STABLE")
+    with refusal if writes else contextlib.nullcontext():
+        await client.once(await shop.open(), work=work)
+    assert seen.state == ((0, None) if writes else (1, "completed"))
+
+
+@any_pool
+@pytest.mark.parametrize("reading", ["SELECT 1", "SELECT balance()"])
+async def test_begin_does_not_drop_a_functions_write_in_silence(client, shop, seen, reading):
+    pool = await client.pool() if shop.kind == "pool" else client.engine(shop.kind, size=2)
+    shop.pool, shop.writing = pool, "SELECT charge('{}')"
+
+    async def work(attempt):
+        reader, writer = await shop.take(), await shop.take()
+        await shop.run(reader, reading)
+        await shop.write(writer)
+        await done(attempt.begin())
+        await done(writer.commit())
+        for user in (reader, writer):
+            await shop.give_back(user)
+
+    ambiguous = "(" in reading
+    with pytest.raises(TransactionEndedError) if ambiguous else contextlib.nullcontext():
+        await client.once_external(pool, work=work)
+    assert seen.state == ((0, "processing") if ambiguous else (1, "completed"))
+
+
+@any_pool
+@pytest.mark.parametrize("sql", ["SELECT whoami()", "SELECT abs(id) FROM payments FOR SHARE"])
+async def test_a_session_that_has_not_written_may_roll_back_after_begin(client, shop, seen, sql):
+    pool = await shop.open()
+    await shop.pay()
+
+    async def work(attempt):
+        user = await shop.take()
+        await shop.run(user, sql)
+        await done(attempt.begin())
+        await shop.give_back(user)
+        await shop.pay()
+
+    await client.once_external(pool, work=work)
+    assert seen.state == (2, "completed")
+
+
+@any_pool
+async def test_a_function_counts_though_it_has_left_the_search_path(client, shop, seen):
+    async def work(_):
+        one, other = await shop.take(), await shop.take()
+        await shop.write(one)
+        await shop.run(other, "SET LOCAL search_path = tenant, public")
+        await shop.run(other, f"SELECT bill('{client.scope}')")
+        await done(other.commit())
+        await done(one.rollback())
+
+    with pytest.raises(TransactionEndedError, match="mixed with others"):
+        await client.once(await shop.open(), work=work)
+    assert seen.state == (0, None)
+
+
+@pytest.mark.parametrize("client", ["async"], indirect=True)
+async def test_a_commit_does_not_overtake_the_call_of_a_function(client, seen, scope):
+    pool = await client.pool()
+
+    async def work(_):
+        user = await pool.getconn()
+        await user.execute("SELECT 1")
+        await asyncio.gather(user.execute("SELECT charge(%s)", [scope]), user.commit())
+        await pool.putconn(user)
+
+    await client.once(pool, work=work)
+    assert seen.state == (1, "completed")
 
 
 @any_pool
@@ -482,6 +581,8 @@ async def test_a_cancelled_begin_gives_every_connection_back(client, seen):
             await asyncio.sleep(0)
             beginning.cancel()
             await asyncio.wait([beginning])
+            with pytest.raises(TransactionStateError, match="cannot be tried again"):
+                await attempt.begin()
 
     with pytest.raises(TransactionStateError, match="not open"):
         await client.once_external(pool, work=work)
@@ -490,12 +591,13 @@ async def test_a_cancelled_begin_gives_every_connection_back(client, seen):
 
 
 @pytest.mark.direct
-async def test_a_write_that_a_failed_begin_has_lost_does_not_seem_to_commit(client, seen):
+@pytest.mark.parametrize("sql", ["INSERT INTO payments (scope) VALUES (%s)", "SELECT charge(%s)"])
+async def test_a_write_that_a_failed_begin_has_lost_does_not_seem_to_commit(client, seen, sql):
     pool = await client.pool()
 
     async def work(attempt):
         async with client.within(pool.connection()) as user:
-            await client.pay(user)
+            await done(user.execute(sql, [client.scope]))
             seen.value("SELECT pg_terminate_backend(%s, 60000)", user.info.backend_pid)
             with pytest.raises(ConnectionLostError):
                 await done(attempt.begin())

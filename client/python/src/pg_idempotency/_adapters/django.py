@@ -9,8 +9,9 @@ from django.db import DEFAULT_DB_ALIAS, InterfaceError, OperationalError, connec
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
-from .._commands import writes
+from .._concurrency import drive
 from .._context import Borrower, Context, contexts
+from .._effects import HINT, WRITE, can_write, effects_of
 from .._errors import InvalidArgumentError, TransactionEndedError, TransactionStateError
 from .._sources import CONNECT_TIMEOUT, Connection, Driver, Source, no_connection
 from .._transaction import ABORTED
@@ -112,23 +113,29 @@ class Atomic(Connection):
 
 def _watch(work: Context, execute: Any, sql: Any, *more: Any) -> Any:
     assert work.transaction
-    work.transaction.note(None, writes(sql))
+    work.transaction.note(None, effects_of(sql))
     work.transaction.refuse_ending(sql)
     with work.transaction.watching():
         return execute(sql, *more)
 
 
+def _writes(db: Any, sql: object) -> bool:
+    effects = effects_of(sql)
+    if db.vendor != "postgresql":
+        return effects >= WRITE
+    with db.wrap_database_errors:
+        return drive(can_write(effects, _driver(db).send))
+
+
 def _refuse_write(work: Context, execute: Any, sql: Any, params: Any, many: bool, call: Any) -> Any:
-    db = call["connection"]
-    if writes(sql) and not work.is_outside:
-        inner = list(contexts())
-        if work in inner and not any(
-            it.pool is connections.settings[db.alias] and it.transaction for it in inner
-        ):
-            raise TransactionStateError(
-                f"a write to the database {db.alias!r} cannot commit with the key, which is in "
-                f"{work.source.db.alias!r}: keep the keys there with `using`, or write in outside()"
-            )
+    db, inner = call["connection"], list(contexts())
+    has_own_key = any(it.pool is connections.settings[db.alias] and it.transaction for it in inner)
+    if work in inner and not (work.is_outside or has_own_key) and _writes(db, sql):
+        raise TransactionStateError(
+            f"a write to the database {db.alias!r} cannot commit with the key, which is in "
+            f"{work.source.db.alias!r}: keep the keys there with `using`, or write in outside().  "
+            + HINT
+        )
     return execute(sql, params, many, call)
 
 

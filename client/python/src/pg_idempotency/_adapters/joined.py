@@ -126,7 +126,7 @@ class _Block:
         elif borrower.own and self.autocommit:
             await self._send("BEGIN")
         else:
-            await borrower.before(False)
+            await borrower.before()
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> bool:

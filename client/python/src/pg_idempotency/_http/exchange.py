@@ -183,18 +183,17 @@ class Exchange:
 
     async def _claim(self) -> Row:
         query = _BEGIN.bind(self.values)
-        dirty = self.context.dirty
         taken = await self.context.take_over()
         transaction = self.claiming = Transaction(
             taken or await borrow(self.source, self.pool_timeout)
         )
-        transaction.dirty = dirty
         transaction.hold()
         self._watch(transaction)
+        transaction.dirty = await self.context.took_writes(transaction)
         [row] = await transaction.begin(query)
         self.values["xid"] = row[7]
         # Unlike a rollback, a commit leaves psycopg its prepared statements.
-        if row[2] is None and not dirty:
+        if row[2] is None and not transaction.dirty:
             await transaction.commit(writes=False)
         if row[2] is None:
             await transaction.close()
