@@ -40,6 +40,8 @@ def _end_of(opener: str, sql: str, start: int) -> int:
 
 def without_text(sql: str) -> str:
     """Drops comments, strings, and the semicolons in quoted names."""
+    if not any(mark in sql for mark in ("'", "$", ";", "--", "/*")):
+        return sql
     bare: list[str] = []
     at = 0
     while found := _OPAQUE.search(sql, at):

@@ -194,14 +194,20 @@ class Borrower:
                 self.transaction.refuse_ending(sql)
             if isinstance(sql, str) and (nesting := _NESTING.match(sql)):
                 undoes, name = nesting.groups()
-                while undoes and self.nested:
-                    latest, undone = self.nested.pop()
-                    if undone:
-                        self.transaction.tangled |= undone
-                    undoes = latest != name
+                if undoes:
+                    self._undo_to(name)
                 self.nested.append((name, set()))
                 self.context.nesting.add(self)
             return await self.run(execute)
+
+    def _undo_to(self, savepoint: str) -> None:
+        """What others have done since the savepoint is lost with it."""
+        while self.nested:
+            name, undone = self.nested.pop()
+            if undone:
+                self.transaction.tangled |= undone
+            if name == savepoint:
+                return
 
     async def run(self, execute: Callable[[], Any]) -> Any:
         if self.own:

@@ -10,7 +10,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.utils.connection import ConnectionProxy
 
 from .._concurrency import drive
-from .._context import Borrower, Context, contexts
+from .._context import Borrower, Context, context_of, contexts
 from .._effects import HINT, WRITE, can_write, effects_of
 from .._errors import InvalidArgumentError, TransactionEndedError, TransactionStateError
 from .._sources import CONNECT_TIMEOUT, Connection, Driver, Source, no_connection
@@ -128,9 +128,10 @@ def _writes(db: Any, sql: object) -> bool:
 
 
 def _refuse_write(work: Context, execute: Any, sql: Any, params: Any, many: bool, call: Any) -> Any:
-    db, inner = call["connection"], list(contexts())
-    has_own_key = any(it.pool is connections.settings[db.alias] and it.transaction for it in inner)
-    if work in inner and not (work.is_outside or has_own_key) and _writes(db, sql):
+    db = call["connection"]
+    joined = context_of(connections.settings[db.alias])
+    has_own_key = joined and joined.transaction
+    if work in contexts() and not (work.is_outside or has_own_key) and _writes(db, sql):
         raise TransactionStateError(
             f"a write to the database {db.alias!r} cannot commit with the key, which is in "
             f"{work.source.db.alias!r}: keep the keys there with `using`, or write in outside().  "
